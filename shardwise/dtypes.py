@@ -1,0 +1,72 @@
+"""Element types. A dtype is its long name, such as "bfloat16"."""
+
+from shardwise.errors import ShardingError, did_you_mean
+
+__all__ = ["UNKNOWN", "canonical", "is_floating", "itemsize", "promote"]
+
+UNKNOWN = "unknown"
+
+# Short name and bytes per element, in the order in which a mix of two types widens.
+_TYPES = {
+    "bool": ("bool", 1),
+    "uint8": ("u8", 1),
+    "int8": ("i8", 1),
+    "uint16": ("u16", 2),
+    "int16": ("i16", 2),
+    "uint32": ("u32", 4),
+    "int32": ("i32", 4),
+    "uint64": ("u64", 8),
+    "int64": ("i64", 8),
+    "float8_e5m2": ("f8e5m2", 1),
+    "float8_e4m3fn": ("f8e4m3fn", 1),
+    "bfloat16": ("bf16", 2),
+    "float16": ("f16", 2),
+    "float32": ("f32", 4),
+    "float64": ("f64", 8),
+    "complex64": ("c64", 8),
+    "complex128": ("c128", 16),
+    UNKNOWN: (UNKNOWN, 0),
+}
+_BY_NAME = {name: name for name in _TYPES} | {short: name for name, (short, _) in _TYPES.items()}
+_WIDTH = {name: index for index, name in enumerate(_TYPES)}
+_FLOATING = frozenset(name for name in _TYPES if "float" in name or "complex" in name)
+# Pairs of which neither type holds every value of the other.
+_WIDENED = {
+    ("uint8", "int8"): "int16",
+    ("uint16", "int16"): "int32",
+    ("uint32", "int32"): "int64",
+    ("bfloat16", "float16"): "float32",
+    ("float64", "complex64"): "complex128",
+}
+
+
+def canonical(dtype: str) -> str:
+    """The long name of a dtype given by its long or short name."""
+    if not isinstance(dtype, str):
+        raise TypeError(f"dtype is {dtype!r}, but it must be a name such as 'float32'")
+    if dtype not in _BY_NAME:
+        known = ", ".join(name for name in _TYPES if name != UNKNOWN)
+        raise ShardingError(f"dtype {dtype!r} is not one of {known}.{did_you_mean(dtype, _BY_NAME)}")
+    return _BY_NAME[dtype]
+
+
+def short_name(dtype: str) -> str:
+    return _TYPES[dtype][0]
+
+
+def itemsize(dtype: str) -> int:
+    """Bytes per element; 0 for the unknown type."""
+    return _TYPES[dtype][1]
+
+
+def is_floating(dtype: str) -> bool:
+    """Whether the type is real or complex floating point."""
+    return dtype in _FLOATING
+
+
+def promote(first: str, second: str) -> str:
+    """The type of an arithmetic result on the two."""
+    if first == second:
+        return first
+    pair = (first, second) if _WIDTH[first] < _WIDTH[second] else (second, first)
+    return _WIDENED.get(pair, pair[1])

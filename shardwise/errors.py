@@ -1,0 +1,17 @@
+"""The error that bad input raises."""
+
+from collections.abc import Iterable
+
+__all__ = ["ShardingError"]
+
+
+class ShardingError(ValueError):
+    """A mesh, a tensor or a call that makes no sense. The message says what is allowed."""
+
+
+def did_you_mean(word: object, known: Iterable[str]) -> str:
+    """A sentence to append to a message, or nothing if no known word is close."""
+    from difflib import get_close_matches
+
+    close = get_close_matches(str(word), list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
