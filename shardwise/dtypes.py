@@ -46,7 +46,9 @@ def canonical(dtype: str) -> str:
         raise TypeError(f"dtype is {dtype!r}, but it must be a name such as 'float32'")
     if dtype not in _BY_NAME:
         known = ", ".join(name for name in _TYPES if name != UNKNOWN)
-        raise ShardingError(f"dtype {dtype!r} is not one of {known}.{did_you_mean(dtype, _BY_NAME)}")
+        raise ShardingError(
+            f"dtype {dtype!r} is not one of {known}.{did_you_mean(dtype, _BY_NAME)}"
+        )
     return _BY_NAME[dtype]
 
 

@@ -217,7 +217,9 @@ def _checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
     except TypeError:
         raise TypeError(f"shape is {shape!r}, but it must be a sequence of integers") from None
     if sizes and min(sizes) < -1:
-        raise ShardingError(f"shape is {list(sizes)}, but a size must be 0 or more, or -1 (unknown)")
+        raise ShardingError(
+            f"shape is {list(sizes)}, but a size must be 0 or more, or -1 (unknown)"
+        )
     return sizes
 
 
@@ -225,7 +227,9 @@ def _checked_cuts(mesh: Mesh, shape: tuple[int, ...], dims: DimsLike | None) -> 
     if dims is None:
         return ((),) * len(shape)
     if isinstance(dims, str) or not isinstance(dims, Sequence):
-        raise TypeError(f"dims is {dims!r}, but it must have one entry per axis, as in ('dp', None)")
+        raise TypeError(
+            f"dims is {dims!r}, but it must have one entry per axis, as in ('dp', None)"
+        )
     if len(dims) != len(shape):
         raise ShardingError(
             f"dims {tuple(dims)!r} has {len(dims)} entries, but shape {list(shape)} has "
@@ -245,7 +249,7 @@ def _checked_axis(mesh: Mesh, size: int, entry: str | Sequence[str | int] | None
         )
     for position, cut in enumerate(given):
         if type(cut) is not int or cut < 1 or position == len(given) - 1:
-            mesh.axis_size(cut)  # type: ignore[arg-type]  # refuses all but a name
+            mesh.axis_size(cut)  # refuses all but a name
     cuts = simplified(given)
     blocks = block_count(cuts, mesh._sizes)
     if blocks > 1 and (size < 0 or size % blocks):

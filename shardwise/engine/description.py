@@ -1,0 +1,121 @@
+"""What a rule says about an op. All three directions of inference are derived from it."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from shardwise.engine.factors import Dim, Dims, Factor, whole
+from shardwise.engine.tensor import Tensor
+from shardwise.spec import PartialKind
+
+__all__ = [
+    "AllReduce",
+    "Carry",
+    "Description",
+    "Out",
+    "Shard",
+    "Variant",
+    "commutes",
+    "linear",
+    "moves",
+    "opaque",
+]
+
+
+class Out(NamedTuple):
+    """An output."""
+
+    dims: Dims
+    dtype: str | None = None  # None: that of the first input
+    plus: Tensor | None = None  # an input that is added once, however the output is partial
+    never_partial: bool = False  # a mask, say, which no input's values enter
+    shape_only: bool = False  # it holds no values, and only tells the backward op a shape
+    is_opaque: bool = False
+
+
+def opaque(*shape: int, dtype: str | None = None) -> Out:
+    """An output that only the op's own backward kernel can read, such as a workspace."""
+    return Out([whole(size) for size in shape], dtype, never_partial=True, is_opaque=True)
+
+
+class Carry(NamedTuple):
+    """Pending reductions of these kinds pass through the op, if all these operands have them."""
+
+    operands: Sequence[object]
+    kinds: Collection[str]
+    all_or_none: bool = False  # if one has to make way for a sharding, they are all resolved
+
+
+LINEAR_KINDS = frozenset({PartialKind.SUM, PartialKind.AVG})
+_ALL_KINDS = frozenset(PartialKind)
+
+
+def linear(*operands: Tensor | None) -> Carry:
+    """The op is linear in these operands together."""
+    return Carry(operands, LINEAR_KINDS)
+
+
+def moves(*operands: Tensor | None) -> Carry:
+    """The op only moves or copies these operands' elements, so any pending reduction passes."""
+    return Carry(operands, _ALL_KINDS)
+
+
+def commutes(kind: str, *operands: Tensor | None) -> Carry:
+    """The op commutes with one kind of reduction, as a maximum does with "max"."""
+    return Carry(operands, (kind,))
+
+
+class Shard(Protocol):
+    """One device's share of the factors."""
+
+    def size(self, dim: Dim) -> int: ...
+
+    def shape(self, dims: Dims) -> tuple[int, ...]: ...
+
+    def start(self, factor: Factor) -> int: ...
+
+
+Localize = Callable[[Shard], Mapping[str, object]]
+
+
+class AllReduce(NamedTuple):
+    """A reduction inside a variant, across the devices that shard its factors."""
+
+    dims: Dims
+    kind: str = "sum"
+
+
+class Variant(NamedTuple):
+    """What each device runs instead of the plain op, once a factor in `over` is sharded."""
+
+    name: str
+    over: Sequence[Factor]
+    parameters: Localize | None = None
+    all_reduces: Sequence[AllReduce] = ()
+
+
+class Description(NamedTuple):
+    """An op's factors, for one set of shapes and attributes."""
+
+    # Each input's axes. An absent input (None) is skipped; one left out is replicated.
+    inputs: Mapping[Tensor, Dims] | Mapping[Tensor | None, Dims]
+    outputs: Sequence[Out | Sequence[Out] | None]
+    # Alternatives, best first: the first that has something to carry is used.
+    carries: Sequence[Carry] = ()
+    # Factors that win a contested mesh axis, best first. Otherwise the first one seen wins.
+    priority: Sequence[Dim] = ()
+    # Operands that shard one factor on different mesh axes both get their way.
+    stacks: bool = False
+    # Factors that are one stretch of memory, leading one first: it takes the axes the rest lose.
+    runs: Sequence[Sequence[Factor]] = ()
+    # Attributes that a device must be given differently, by the rule's parameter names.
+    local: Localize | None = None
+    variant: Variant | None = None
+    gradient_variant: Variant | None = None
+    # Factors that the backward op cannot have sharded, although the forward op can.
+    gradient_whole: Sequence[Factor] = ()
+    # Inputs that stay replicated, while each device reads only its slice.
+    sliced: Sequence[Tensor | None] = ()
+    # Inputs of which only the shape is read.
+    unread: Sequence[Tensor | None] = ()
+    # The axes of the random numbers that the op draws.
+    noise: Dims | None = None
