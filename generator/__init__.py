@@ -1,0 +1,9 @@
+"""Generates a typed package of sharding rules from op definitions in Paddle's YAML dialect.
+
+loader -> entries -> links -> binding -> render -> output; `pipeline` runs them in turn.
+"""
+
+from .diagnostics import GenerationError
+from .pipeline import Outcome, generate
+
+__all__ = ["GenerationError", "Outcome", "generate"]

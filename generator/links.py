@@ -1,0 +1,134 @@
+"""Checks what only several entries can tell: repeated names, and forward and backward links."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from shardwise.errors import did_you_mean
+
+from .diagnostics import Fault, Report, Text, quoted
+from .model import Entry, LinkedEntry
+from .signature import Signature, python_name
+
+
+def link(entries: Iterable[Entry], report: Report) -> list[LinkedEntry]:
+    """The entries in the order written, but with each gradient right after its forward op."""
+    by_name = _by_name(entries, report)
+    for entry in by_name.values():
+        if fault := _backward_fault(entry, by_name):
+            report.tolerate(fault)
+    gradients: dict[str, Entry] = {}  # by the name of their forward op
+    for entry in by_name.values():
+        if forward := _forward_of(entry, by_name, gradients, report):
+            gradients[forward.schema.name] = entry
+
+    linked: dict[str, LinkedEntry] = {}
+    followers = {entry.schema.name for entry in gradients.values()}
+    for name, entry in by_name.items():
+        if name not in followers:
+            linked[name] = LinkedEntry(entry, None)
+            while gradient := gradients.get(name):
+                linked[gradient.schema.name] = LinkedEntry(gradient, name)
+                name = gradient.schema.name
+    for name, entry in by_name.items():
+        if name not in linked:
+            hint = "Its chain of `forward` lines must end at an `op`."
+            report.error(Fault(entry.name, f"{name} is its own gradient", hint))
+    return list(linked.values())
+
+
+def _by_name(entries: Iterable[Entry], report: Report) -> dict[str, Entry]:
+    by_name: dict[str, Entry] = {}
+    for entry in entries:
+        first = by_name.setdefault(entry.schema.name, entry)
+        if first is not entry:
+            hint = f"It is also at {first.name.place}. Rename or remove one."
+            report.error(Fault(entry.name, f"the op {entry.schema.name} is defined twice", hint))
+    return by_name
+
+
+def _backward_fault(entry: Entry, by_name: Mapping[str, Entry]) -> Fault | None:
+    if entry.backward is None:
+        return None
+    backward = by_name.get(python_name(entry.backward.value))
+    if backward is None or not backward.is_backward:
+        known = [name for name, other in by_name.items() if other.is_backward]
+        hint = did_you_mean(entry.backward.value, known) or "Add it, or remove `backward`."
+        return Fault(
+            entry.backward, f"no backward_op is named {quoted(entry.backward.value)}", hint
+        )
+    if backward.forward and python_name(backward.forward.value) != entry.schema.name:
+        message = f"{backward.schema.name} is the gradient of {backward.forward.value}"
+        hint = f"Its `forward` line says so, at {backward.forward.place}. Correct one of the two."
+        return Fault(entry.backward, f"{message}, not of {entry.schema.name}", hint)
+    return None
+
+
+def _forward_of(
+    entry: Entry, by_name: Mapping[str, Entry], gradients: Mapping[str, Entry], report: Report
+) -> Entry | None:
+    """The op that the entry's `forward` line names, if the two can be matched."""
+    line, restated, name = entry.forward, entry.forward_signature, entry.schema.name
+    if line is None or restated is None:
+        return None
+    forward = by_name.get(python_name(line.value))
+    if forward is None:
+        hint = did_you_mean(line.value, by_name) or "Add it, or give the file that defines it."
+        report.tolerate(Fault(line, f"no op is named {line.value!r}", hint))
+        return None
+    if forward.backward is None or python_name(forward.backward.value) != name:
+        hint = f"Write `backward : {name}` in its entry, at {forward.name.place}."
+        report.tolerate(Fault(line, f"{line.value} does not name {name} as its backward op", hint))
+        if forward.backward or forward.schema.name in gradients:
+            return None
+    if entry.is_valid and forward.is_valid:
+        if fault := _disagreement(line, restated, forward):
+            report.tolerate(fault)
+            return None
+        for fault in _strangers(entry, restated):
+            report.tolerate(fault)
+    return forward
+
+
+def _disagreement(line: Text, restated: Signature, forward: Entry) -> Fault | None:
+    """Tensors are matched by position. Their names, and the attributes, may differ."""
+    actual = forward.signature
+    for side, stated, declared in (
+        ("takes", _tensor_types(restated), _tensor_types(actual)),
+        ("returns", _output_types(restated), _output_types(actual)),
+    ):
+        if stated != declared:
+            message = f"{line.value} {side} ({declared}), but this line says ({stated})"
+            return Fault(line, message, f"Copy the signature from {forward.name.place}.")
+    return None
+
+
+def _tensor_types(signature: Signature) -> str:
+    return ", ".join(arg.type for arg in signature.args.values() if arg.is_tensor)
+
+
+def _output_types(signature: Signature) -> str:
+    return ", ".join(output.type for output in signature.outputs.values())
+
+
+def _strangers(entry: Entry, restated: Signature) -> Iterator[Fault]:
+    """The backward op's tensors that play no role in its `forward` line."""
+    inputs = [arg.name for arg in restated.args.values() if arg.is_tensor]
+    outputs = [output.name for output in restated.outputs.values()]
+    readable = [*inputs, *outputs, *_gradient_names(outputs)]
+    for text, arg in entry.signature.args.items():
+        if arg.is_tensor and arg.name not in readable:
+            message = f"{arg.name} is no input, output or output's gradient of the `forward` line"
+            yield Fault(text, message, _choices(arg.name, readable))
+    writable = _gradient_names(inputs)
+    for text, output in entry.signature.outputs.items():
+        if output.name not in writable:
+            message = f"{output.name} is not the gradient of an input of the `forward` line"
+            yield Fault(text, message, _choices(output.name, writable))
+
+
+def _gradient_names(names: Iterable[str]) -> list[str]:
+    """`in` is `in_` in Python, but its gradient is still `in_grad`."""
+    return [f"{name[:-1] if python_name(name[:-1]) == name else name}_grad" for name in names]
+
+
+def _choices(name: str, known: list[str]) -> str:
+    return did_you_mean(name, known) or f"Use one of: {', '.join(known)}."

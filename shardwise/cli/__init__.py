@@ -1,0 +1,95 @@
+"""The `shardwise` command. Each subcommand is a module here, imported only when it is run."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from shardwise.errors import ShardingError, did_you_mean
+
+__all__ = ["main"]
+
+_COMMANDS = {
+    "infer": "print the shardings of one op",
+    "ops": "list the ops, or show one",
+    "generate": "write a typed package of rules from YAML",
+    "init": "start a project with one custom op",
+    "verify": "check rules by computing on shards",
+    "plan": "shard a whole model",
+    "run": "run a plan on real processes",
+}
+# The extra that brings each package. A command's own extra goes first.
+_EXTRAS = {
+    "generate": ("jinja2", "yaml", "black"),
+    "verify": ("numpy",),
+    "plan": ("yaml",),
+    "torch": ("torch",),
+    "hf": ("transformers",),
+}
+_BAD_INPUT, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit code: 1 if a check fails, 2 for bad input."""
+    given = list(sys.argv[1:] if arguments is None else arguments)
+    if not given or given[0] not in _COMMANDS:
+        return _overview(given)
+    command = given[0]
+    try:
+        module = import_module(f"{__name__}.{command}")
+        parser = argparse.ArgumentParser(f"shardwise {command}", description=_COMMANDS[command])
+        module.add_arguments(parser)
+        status: int = module.run(parser.parse_intermixed_args(given[1:]))
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # as in `shardwise ops | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except ModuleNotFoundError as error:
+        message = _missing_package(command, error)
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    except (ShardingError, TypeError) as error:
+        message = str(error)
+    print(f"shardwise {command}: error: {message}", file=sys.stderr)
+    return _BAD_INPUT
+
+
+def _overview(given: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        "shardwise",
+        usage="shardwise [--version] COMMAND ...",
+        description="Sharding rules for tensor operators.\n\ncommands:\n"
+        + "\n".join(f"  {name:10}{summary}" for name, summary in _COMMANDS.items()),
+        epilog="`shardwise COMMAND --help` shows a command's options.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="store_true", help="show the version and exit")
+    if given and not given[0].startswith("-"):
+        hint = did_you_mean(given[0], _COMMANDS) or f" The commands are {', '.join(_COMMANDS)}."
+        parser.error(f"there is no command {given[0]!r}.{hint}")
+    print(f"shardwise {_version()}" if parser.parse_args(given).version else parser.format_help())
+    return 0
+
+
+def _version() -> str:
+    from importlib.metadata import PackageNotFoundError, version
+
+    try:
+        return version("shardwise")
+    except PackageNotFoundError:
+        return "(not installed)"
+
+
+def _missing_package(command: str, error: ModuleNotFoundError) -> str:
+    package = (error.name or "").partition(".")[0]
+    if package == "generated":
+        return "generated/ is missing or incomplete: run `make generate`"
+    extras = [extra for extra, packages in _EXTRAS.items() if package in packages]
+    if not extras:
+        return str(error)
+    extra = command if command in extras else extras[-1]
+    return f'this needs {package}, which is not installed: pip install "shardwise[{extra}]"'
