@@ -1,0 +1,308 @@
+"""A model as a list of op calls, with no framework behind it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from os import PathLike
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple, get_args
+
+from shardwise.engine import Op, Registry
+from shardwise.errors import ShardingError, did_you_mean
+from shardwise.mesh import Mesh
+from shardwise.spec import TensorSpec
+
+__all__ = ["Graph", "Node", "Slot", "Value"]
+
+Role = Literal["input", "parameter", "buffer", "constant", "activation"]
+Slot = str | tuple[str, ...] | None  # what one argument or output holds: a name, a list, nothing
+
+_ONE_DEVICE = Mesh(device=1)
+_RESERVED = "#"  # a plan names its own tensors with it
+
+
+class Value(NamedTuple):
+    """A tensor of the model, whole."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    role: Role = "activation"
+    module: str = ""
+    trainable: bool = False  # whether a training step gives its gradient
+    data: Any = None  # a small constant's elements, as nested lists
+
+
+class Node(NamedTuple):
+    """One call. An opaque node's op is not in the registry, so it runs on whole tensors."""
+
+    name: str
+    op: str
+    inputs: Mapping[str, Slot]  # by argument; an opaque node has the one list "inputs"
+    attributes: Mapping[str, Any]
+    outputs: Mapping[str, Slot]  # by output; an opaque node has the one list "outputs"
+    module: str = ""
+    origin: str = ""  # what the node was imported from, such as an FX node's name
+    is_opaque: bool = False
+
+
+def names_in(slots: Mapping[str, Slot]) -> list[str]:
+    """Every name in some arguments or outputs, in order."""
+    names: list[str] = []
+    for slot in slots.values():
+        if isinstance(slot, str):
+            names.append(slot)
+        elif slot:
+            names += slot
+    return names
+
+
+def map_slot(change: Callable[[Any], Any], slot: Any) -> Any:
+    """Apply a function to what a slot holds, and keep its form."""
+    if type(slot) is tuple or type(slot) is list:
+        return tuple([change(item) for item in slot])
+    return None if slot is None else change(slot)
+
+
+class Graph:
+    """Declare tensors, call ops on them, and mark the outputs. Nodes run in the order added."""
+
+    def __init__(self, name: str = "model", *, registry: Registry | None = None) -> None:
+        self.name = name
+        self.metadata: dict[str, Any] = {}  # JSON data of whoever built the graph, saved with it
+        self._registry = registry
+        self._values: dict[str, Value] = {}
+        self._nodes: dict[str, Node] = {}
+        self._aliases: dict[str, str] = {}
+        self._outputs: dict[str, str] = {}
+        self._loss: str | None = None
+        self._scope = ""
+        self._counts: dict[str, int] = {}
+
+    @property
+    def values(self) -> Mapping[str, Value]:
+        return MappingProxyType(self._values)
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        return tuple(self._nodes.values())
+
+    @property
+    def aliases(self) -> Mapping[str, str]:
+        """The value behind each further name of a tied parameter."""
+        return MappingProxyType(self._aliases)
+
+    @property
+    def outputs(self) -> Mapping[str, str]:
+        """The value behind each output's label."""
+        return MappingProxyType(self._outputs)
+
+    @property
+    def loss(self) -> str | None:
+        """The value that training starts from. With none, it starts from every output."""
+        return self._loss
+
+    def op(self, name: str) -> Op:
+        """The registry's op of this name."""
+        if self._registry is not None:
+            return self._registry.get(name)
+        from shardwise import registry
+
+        return registry.get(name)
+
+    def input(
+        self, name: str, shape: Sequence[int], dtype: str = "float32", *, trainable: bool = False
+    ) -> Value:
+        """Declare an input. If `trainable`, a training step gives its gradient too."""
+        return self._declare(Value(name, tuple(shape), dtype, "input", "", trainable))
+
+    def parameter(
+        self, name: str, shape: Sequence[int], dtype: str = "float32", *, trainable: bool = True
+    ) -> Value:
+        """Declare a parameter by its full name, such as `layers.0.up.weight`."""
+        module = name.rpartition(".")[0]
+        return self._declare(Value(name, tuple(shape), dtype, "parameter", module, trainable))
+
+    def buffer(self, name: str, shape: Sequence[int], dtype: str = "float32") -> Value:
+        """Declare state that is not trained, such as running statistics."""
+        return self._declare(Value(name, tuple(shape), dtype, "buffer", name.rpartition(".")[0]))
+
+    def constant(
+        self, name: str, shape: Sequence[int], dtype: str = "float32", data: Any = None
+    ) -> Value:
+        """Declare a fixed tensor. Without `data`, whoever runs the plan supplies it."""
+        return self._declare(Value(name, tuple(shape), dtype, "constant", self._scope, data=data))
+
+    def tie(self, name: str, parameter: Value | str) -> Value:
+        """Give a parameter a further name, which layouts may use as well."""
+        value = self._value(parameter)
+        self._check_new(name)
+        self._aliases[name] = value.name
+        return value
+
+    @contextmanager
+    def module(self, name: str) -> Iterator[None]:
+        """Put the nodes added inside the `with` block in a submodule of the current module."""
+        outer = self._scope
+        self._scope = f"{outer}.{name}" if outer and name else outer or name
+        try:
+            yield
+        finally:
+            self._scope = outer
+
+    def call(self, op: str, /, *args: Any, **keywords: Any) -> Any:
+        """Add a call, with the op's own arguments, and return the op's first output."""
+        node = self.add(op, args, keywords)
+        return map_slot(self._values.__getitem__, next(iter(node.outputs.values())))
+
+    def add(
+        self,
+        op: str,
+        args: Sequence[Any] = (),
+        keywords: Mapping[str, Any] | None = None,
+        *,
+        name: str | None = None,
+        origin: str = "",
+        results: Sequence[tuple[Sequence[int], str]] = (),
+    ) -> Node:
+        """Add a call. Its first output is named as the node is, and the others `name.output`.
+
+        `results` has the shape and dtype of each output, for an op whose rule cannot tell them.
+        """
+        entry = self.op(op)
+        bound = entry.bind(*args, **(keywords or {}))
+        inputs, attributes = {}, {}
+        for argument, given in zip(entry.schema.args, bound):
+            if argument.is_tensor:
+                inputs[argument.name] = map_slot(lambda item: self._value(item).name, given)
+            else:
+                attributes[argument.name] = frozen(given)
+        specs = {key: map_slot(self._whole, slot) for key, slot in inputs.items()} | attributes
+        answer = entry.infer([specs[argument.name] for argument in entry.schema.args], _ONE_DEVICE)
+        name = self._node_name(name, op)
+        made: list[Value] = []
+        stated = list(results)
+
+        def declare(label: str, spec: TensorSpec) -> str:
+            shape, dtype = stated.pop(0) if stated else (spec.shape, spec.dtype)
+            if shape is None or -1 in shape:
+                raise ShardingError(f"{op}: the shape of {label} is unknown; give it in results=")
+            made.append(Value(label, tuple(shape), dtype, module=self._scope))
+            return label
+
+        outputs: dict[str, Slot] = {}
+        for output, slot in answer.outputs._asdict().items():
+            label = f"{name}.{output}" if outputs else name
+            if isinstance(slot, tuple):
+                outputs[output] = tuple(declare(f"{label}.{at}", s) for at, s in enumerate(slot))
+            else:
+                outputs[output] = None if slot is None else declare(label, slot)
+        return self._append(Node(name, op, inputs, attributes, outputs, self._scope, origin), made)
+
+    def opaque(
+        self,
+        op: str,
+        inputs: Sequence[Value | str],
+        results: Sequence[tuple[Sequence[int], str]],
+        *,
+        attributes: Mapping[str, Any] | None = None,
+        name: str | None = None,
+        origin: str = "",
+    ) -> tuple[Value, ...]:
+        """Add a call of an op that the registry lacks. `results` are shapes and dtypes."""
+        name = self._node_name(name, op)
+        labels = [name] if len(results) == 1 else [f"{name}.{at}" for at in range(len(results))]
+        made = [
+            Value(label, tuple(shape), dtype, module=self._scope)
+            for label, (shape, dtype) in zip(labels, results)
+        ]
+        read = {"inputs": tuple(self._value(item).name for item in inputs)}
+        kept = {key: frozen(value) for key, value in (attributes or {}).items()}
+        node = Node(name, op, read, kept, {"outputs": tuple(labels)}, self._scope, origin, True)
+        self._append(node, made)
+        return tuple(self._values[label] for label in labels)
+
+    def output(self, value: Value | str, label: str | None = None, *, loss: bool = False) -> None:
+        """Mark a result of the model. Layouts may name it by `label`, such as "logits"."""
+        name = self._value(value).name
+        if (label or name) in self._outputs:
+            raise ShardingError(f"the graph has an output {label or name!r}; give another label")
+        self._outputs[label or name] = name
+        if loss:
+            self._loss = name
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the graph as JSON. The file is replaced whole or not at all."""
+        from shardwise.plan.graph_file import save_graph
+
+        save_graph(self, path)
+
+    @staticmethod
+    def load(path: str | PathLike[str], *, registry: Registry | None = None) -> Graph:
+        """Read a saved graph."""
+        from shardwise.plan.graph_file import load_graph
+
+        return load_graph(path, registry)
+
+    def __repr__(self) -> str:
+        return f"<Graph {self.name!r}: {len(self._nodes)} nodes>"
+
+    def _value(self, given: Value | str) -> Value:
+        name = given.name if isinstance(given, Value) else given
+        if not isinstance(name, str):
+            raise TypeError(f"{given!r} is not a value of the graph, nor the name of one")
+        value = self._values.get(self._aliases.get(name, name))
+        if value is None:
+            hint = did_you_mean(name, self._values)
+            raise ShardingError(f"the graph has no value named {name!r}.{hint}")
+        return value
+
+    def _whole(self, name: str) -> TensorSpec:
+        value = self._values[name]
+        return _ONE_DEVICE.tensor(value.shape, dtype=value.dtype)
+
+    def _checked(self, value: Value) -> Value:
+        self._check_new(value.name)
+        try:
+            spec = _ONE_DEVICE.tensor(value.shape, dtype=value.dtype)
+        except (ShardingError, TypeError) as error:
+            raise type(error)(f"{value.name}: {error}") from None
+        if -1 in spec.shape:
+            raise ShardingError(f"{value.name}: a plan needs every size, but one is -1 (unknown)")
+        if value.role not in get_args(Role):
+            raise ShardingError(f"{value.name}: its role must be one of {get_args(Role)}")
+        return value._replace(shape=spec.shape, dtype=spec.dtype)
+
+    def _declare(self, value: Value) -> Value:
+        value = self._values[value.name] = self._checked(value)
+        return value
+
+    def _append(self, node: Node, made: Sequence[Value]) -> Node:
+        self._values.update({value.name: self._checked(value) for value in made})
+        self._nodes[node.name] = node
+        return node
+
+    def _check_new(self, name: str) -> None:
+        if not isinstance(name, str) or not name or _RESERVED in name:
+            raise ShardingError(f"{name!r} cannot name a value: use text without {_RESERVED!r}")
+        if name in self._values or name in self._aliases:
+            raise ShardingError(f"the graph already has a value named {name!r}; use another name")
+
+    def _node_name(self, given: str | None, op: str) -> str:
+        if given in self._nodes:
+            raise ShardingError(f"the graph already has a node named {given!r}; use another name")
+        if given is not None:
+            return given
+        name = stem = f"{self._scope}.{op}" if self._scope else op
+        while name in self._nodes or name in self._values or name in self._aliases:
+            self._counts[stem] = self._counts.get(stem, 0) + 1
+            name = f"{stem}_{self._counts[stem]}"
+        return name
+
+
+def frozen(attribute: Any) -> Any:
+    """An attribute with its lists as tuples."""
+    if isinstance(attribute, list | tuple | range):
+        return tuple([frozen(item) for item in attribute])
+    return attribute

@@ -1,0 +1,134 @@
+"""A plan: what every device runs, in order, and what that costs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any, Literal, NamedTuple
+
+from shardwise.engine import Registry, Result
+from shardwise.mesh import Mesh
+from shardwise.plan.graph import Graph, Slot
+from shardwise.spec import TensorSpec
+
+__all__ = ["Collective", "Compute", "Memory", "Move", "Plan", "PlanWarning", "Step"]
+
+Phase = Literal["forward", "backward"]
+
+
+class Compute(NamedTuple):
+    """Each device runs `result.local(device)` on its shards of `inputs`.
+
+    An opaque node has no `result`, and runs on whole tensors. Its backward step reads the lists
+    "inputs" and "output_grads", and writes "input_grads"; "" stands for a gradient that is absent.
+    """
+
+    phase: Phase
+    module: str
+    node: str  # the graph's node that this runs, or is the gradient of; "" if the plan added it
+    op: str
+    inputs: Mapping[str, Slot]  # tensors laid out as `result.inputs` says, but for `unread`
+    attributes: Mapping[str, Any]
+    outputs: Mapping[str, Slot]  # None, or "" in a list, for an output that nothing needs
+    result: Result[Any, Any] | None
+    # Arguments that may be gone: use any tensor of the local shape that `result.inputs` has.
+    unread: frozenset[str] = frozenset()
+
+
+class Move(NamedTuple):
+    """Makes `target`, a copy of `source` in another layout."""
+
+    phase: Phase
+    module: str
+    source: str
+    target: str
+    route: Any  # what `shardwise.reshard` gives for the two specs
+    reason: str  # who needs the copy, in words
+
+
+Step = Compute | Move
+
+
+class Collective(NamedTuple):
+    """One exchange between devices."""
+
+    kind: str  # "all_reduce", "all_gather", "reduce_scatter" or "all_to_all"
+    phase: Phase
+    module: str
+    mesh_axes: tuple[str, ...]
+    bytes: int  # per device, as `shardwise.reshard` counts them
+    seconds: float
+    tensor: str  # the tensor that it makes, or that its op does
+    step: int  # an index into `Plan.steps`
+    payload: str  # "activation", "parameter", "activation_gradient" or "parameter_gradient"
+
+
+class Memory(NamedTuple):
+    """Bytes on the fullest device."""
+
+    parameters: int
+    buffers: int
+    gradients: int
+    optimizer: int
+    activations: int  # their peak, with gathered parameters and gradients in flight
+    peak: int  # the highest of `timeline`
+    timeline: tuple[int, ...]  # everything that is held during each step
+
+
+class PlanWarning(NamedTuple):
+    """Waste, or something that the plan could not do."""
+
+    kind: str  # "no_rule", "gathered_output", "replicated_parameter", "indivisible", ...
+    message: str
+    module: str
+    tensor: str
+    bytes: int
+    op: str = ""
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """The answer of `make_plan`.
+
+    Tensors are named as the graph's values are. `x#1` is a copy of `x` in another layout, and
+    `x#grad` is its gradient.
+    """
+
+    graph: Graph
+    mesh: Mesh
+    train: bool
+    network: Any  # the cost model
+    steps: tuple[Step, ...]  # all forward steps, then all backward ones
+    specs: Mapping[str, TensorSpec]  # of every tensor; inputs and state are given in theirs
+    outputs: Mapping[str, str]  # the tensor behind each of the graph's output labels
+    seeds: Mapping[str, str]  # by output label: the gradient that the backward phase is given
+    gradients: Mapping[str, str]  # by trainable value: its gradient, laid out as the value is
+    releases: tuple[tuple[str, ...], ...]  # per step: the tensors that no later step reads
+    collectives: tuple[Collective, ...]
+    memory: Memory
+    warnings: tuple[PlanWarning, ...]
+    causes: Mapping[str, str]  # the annotation or inference behind a tensor's layout, in words
+
+    def why(self, name: str | int) -> str:
+        """Trace a tensor, a module or a collective (by index) back to annotations and rules."""
+        from shardwise.plan.why import why
+
+        return why(self, name)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the plan as JSON. The file is replaced whole or not at all."""
+        from shardwise.plan.plan_file import save_plan
+
+        save_plan(self, path)
+
+    @staticmethod
+    def load(path: str | PathLike[str], *, registry: Registry | None = None) -> Plan:
+        """Read a saved plan."""
+        from shardwise.plan.plan_file import load_plan
+
+        return load_plan(path, registry)
+
+    def __repr__(self) -> str:
+        counts = f"{len(self.steps)} steps, {len(self.collectives)} collectives"
+        return f"<Plan of {self.graph.name!r} on {self.mesh}: {counts}>"
