@@ -1,0 +1,1 @@
+"""Checks sharding rules by computation, on a simulated mesh. It needs NumPy."""
