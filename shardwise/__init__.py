@@ -6,6 +6,7 @@ needs this package while they are missing. `from shardwise import ops` loads the
 
 from shardwise.errors import ShardingError
 from shardwise.mesh import Mesh
+from shardwise.resharding import reshard
 from shardwise.spec import PartialKind, TensorSpec
 
-__all__ = ["Mesh", "PartialKind", "ShardingError", "TensorSpec"]
+__all__ = ["Mesh", "PartialKind", "ShardingError", "TensorSpec", "reshard"]
