@@ -1,0 +1,21 @@
+import pytest
+
+from tests.references.harness import Paddle, Torch, check, paddle_kernel
+
+KERNELS = """
+    flatten reshape squeeze unsqueeze expand expand_as flip pad roll tile transpose tril triu
+    concat slice split split_with_num stack strided_slice unbind view_slice
+"""
+
+
+@pytest.mark.parametrize("op", KERNELS.split())
+def test_agrees_with_paddle(op):
+    check(op, Paddle(), paddle_kernel(op))
+
+
+def test_legacy_reshape_agrees_with_paddle():
+    check("legacy_reshape", Paddle(), paddle_kernel("reshape"))
+
+
+def test_tril_triu_agrees_with_torch():
+    check("tril_triu", Torch(), lambda x, diagonal, lower: (x.tril if lower else x.triu)(diagonal))
