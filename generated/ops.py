@@ -392,7 +392,7 @@ __all__ = [
 def abs(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The absolute value of each element.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.abs_op.infer((x,))
 
@@ -402,7 +402,7 @@ def abs_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `abs`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.abs_grad_op.infer((x, out_grad))
 
@@ -410,7 +410,7 @@ def abs_grad(
 def acos(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The arccosine of each element.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.acos_op.infer((x,))
 
@@ -420,7 +420,7 @@ def acos_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `acos`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.acos_grad_op.infer((x, out_grad))
 
@@ -428,7 +428,7 @@ def acos_grad(
 def acosh(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The inverse hyperbolic cosine of each element.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.acosh_op.infer((x,))
 
@@ -438,7 +438,7 @@ def acosh_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `acosh`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.acosh_grad_op.infer((x, out_grad))
 
@@ -446,7 +446,7 @@ def acosh_grad(
 def asin(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The arcsine of each element.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.asin_op.infer((x,))
 
@@ -456,7 +456,7 @@ def asin_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `asin`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.asin_grad_op.infer((x, out_grad))
 
@@ -464,7 +464,7 @@ def asin_grad(
 def asinh(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The inverse hyperbolic sine of each element.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.asinh_op.infer((x,))
 
@@ -474,7 +474,7 @@ def asinh_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `asinh`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.asinh_grad_op.infer((x, out_grad))
 
@@ -482,7 +482,7 @@ def asinh_grad(
 def assign(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """A copy of x.
 
-    No kernel serves the rule AssignInferSpmd, so every tensor is replicated.
+    Rule: AssignInferSpmd
     """
     return registry.assign_op.infer((x,))
 
@@ -490,7 +490,7 @@ def assign(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 def assign_grad(out_grad: TensorSpec) -> Result[views.OutGradTensors, views.XGradTensors]:
     """The gradient of `assign`.
 
-    No kernel serves the rule AssignGradInferSpmd, so every tensor is replicated.
+    Rule: AssignGradInferSpmd
     """
     return registry.assign_grad_op.infer((out_grad,))
 
@@ -498,7 +498,7 @@ def assign_grad(out_grad: TensorSpec) -> Result[views.OutGradTensors, views.XGra
 def atan(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The arctangent of each element.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.atan_op.infer((x,))
 
@@ -508,7 +508,7 @@ def atan_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `atan`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.atan_grad_op.infer((x, out_grad))
 
@@ -516,7 +516,7 @@ def atan_grad(
 def atanh(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The inverse hyperbolic tangent of each element.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.atanh_op.infer((x,))
 
@@ -526,7 +526,7 @@ def atanh_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `atanh`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.atanh_grad_op.infer((x, out_grad))
 
@@ -534,7 +534,7 @@ def atanh_grad(
 def cast(x: TensorSpec, dtype: str | None) -> Result[views.XTensors, views.OutTensors]:
     """The elements of x, converted to dtype.
 
-    No kernel serves the rule CastInferSpmd, so every tensor is replicated.
+    Rule: CastInferSpmd
     """
     return registry.cast_op.infer((x, dtype))
 
@@ -544,7 +544,7 @@ def cast_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `cast`.
 
-    No kernel serves the rule CastGradInferSpmd, so every tensor is replicated.
+    Rule: CastGradInferSpmd
     """
     return registry.cast_grad_op.infer((x, out_grad))
 
@@ -552,7 +552,7 @@ def cast_grad(
 def ceil(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """Each element rounded up to a whole number.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.ceil_op.infer((x,))
 
@@ -560,7 +560,7 @@ def ceil(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 def ceil_grad(out_grad: TensorSpec) -> Result[views.OutGradTensors, views.XGradTensors]:
     """The gradient of `ceil`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.ceil_grad_op.infer((out_grad,))
 
@@ -568,7 +568,7 @@ def ceil_grad(out_grad: TensorSpec) -> Result[views.OutGradTensors, views.XGradT
 def clip(x: TensorSpec, min: float, max: float) -> Result[views.XTensors, views.OutTensors]:
     """Each element limited to the range from min to max.
 
-    No kernel serves the rule ClipInferSpmd, so every tensor is replicated.
+    Rule: ClipInferSpmd
     """
     return registry.clip_op.infer((x, min, max))
 
@@ -578,7 +578,7 @@ def clip_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `clip`.
 
-    No kernel serves the rule ClipGradInferSpmd, so every tensor is replicated.
+    Rule: ClipGradInferSpmd
     """
     return registry.clip_grad_op.infer((x, out_grad, min, max))
 
@@ -586,7 +586,7 @@ def clip_grad(
 def conj(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The complex conjugate of each element.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.conj_op.infer((x,))
 
@@ -594,7 +594,7 @@ def conj(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 def conj_grad(out_grad: TensorSpec) -> Result[views.OutGradTensors, views.XGradTensors]:
     """The gradient of `conj`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.conj_grad_op.infer((out_grad,))
 
@@ -602,7 +602,7 @@ def conj_grad(out_grad: TensorSpec) -> Result[views.OutGradTensors, views.XGradT
 def cos(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The cosine of each element.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.cos_op.infer((x,))
 
@@ -612,7 +612,7 @@ def cos_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `cos`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.cos_grad_op.infer((x, out_grad))
 
@@ -620,7 +620,7 @@ def cos_grad(
 def cosh(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The hyperbolic cosine of each element.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.cosh_op.infer((x,))
 
@@ -630,7 +630,7 @@ def cosh_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `cosh`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.cosh_grad_op.infer((x, out_grad))
 
@@ -638,7 +638,7 @@ def cosh_grad(
 def digamma(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The derivative of the log-gamma function at each element.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.digamma_op.infer((x,))
 
@@ -648,7 +648,7 @@ def digamma_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `digamma`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.digamma_grad_op.infer((x, out_grad))
 
@@ -656,7 +656,7 @@ def digamma_grad(
 def div_scale(x: TensorSpec, scale: float = 1.0) -> Result[views.XTensors, views.OutTensors]:
     """Each element divided by scale.
 
-    No kernel serves the rule DivScaleInferSpmd, so every tensor is replicated.
+    Rule: DivScaleInferSpmd
     """
     return registry.div_scale_op.infer((x, scale))
 
@@ -666,7 +666,7 @@ def div_scale_grad(
 ) -> Result[views.OutGradTensors, views.XGradTensors]:
     """The gradient of `div_scale`.
 
-    No kernel serves the rule DivScaleGradInferSpmd, so every tensor is replicated.
+    Rule: DivScaleGradInferSpmd
     """
     return registry.div_scale_grad_op.infer((out_grad, scale))
 
@@ -674,7 +674,7 @@ def div_scale_grad(
 def erf(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The error function of each element.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.erf_op.infer((x,))
 
@@ -684,7 +684,7 @@ def erf_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `erf`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.erf_grad_op.infer((x, out_grad))
 
@@ -692,7 +692,7 @@ def erf_grad(
 def erfinv(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The inverse error function of each element.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.erfinv_op.infer((x,))
 
@@ -702,7 +702,7 @@ def erfinv_grad(
 ) -> Result[views.OutOutGradTensors, views.XGradTensors]:
     """The gradient of `erfinv`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.erfinv_grad_op.infer((out, out_grad))
 
@@ -710,7 +710,7 @@ def erfinv_grad(
 def exp(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The exponential of each element.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.exp_op.infer((x,))
 
@@ -720,7 +720,7 @@ def exp_grad(
 ) -> Result[views.OutOutGradTensors, views.XGradTensors]:
     """The gradient of `exp`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.exp_grad_op.infer((out, out_grad))
 
@@ -728,7 +728,7 @@ def exp_grad(
 def expm1(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The exponential of each element, minus one.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.expm1_op.infer((x,))
 
@@ -738,7 +738,7 @@ def expm1_grad(
 ) -> Result[views.OutOutGradTensors, views.XGradTensors]:
     """The gradient of `expm1`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.expm1_grad_op.infer((out, out_grad))
 
@@ -746,7 +746,7 @@ def expm1_grad(
 def floor(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """Each element rounded down to a whole number.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.floor_op.infer((x,))
 
@@ -754,7 +754,7 @@ def floor(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 def floor_grad(out_grad: TensorSpec) -> Result[views.OutGradTensors, views.XGradTensors]:
     """The gradient of `floor`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.floor_grad_op.infer((out_grad,))
 
@@ -762,7 +762,7 @@ def floor_grad(out_grad: TensorSpec) -> Result[views.OutGradTensors, views.XGrad
 def lgamma(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The logarithm of the gamma function's magnitude at each element.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.lgamma_op.infer((x,))
 
@@ -772,7 +772,7 @@ def lgamma_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `lgamma`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.lgamma_grad_op.infer((x, out_grad))
 
@@ -780,7 +780,7 @@ def lgamma_grad(
 def log(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The natural logarithm of each element.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.log_op.infer((x,))
 
@@ -790,7 +790,7 @@ def log_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `log`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.log_grad_op.infer((x, out_grad))
 
@@ -798,7 +798,7 @@ def log_grad(
 def log10(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The base-10 logarithm of each element.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.log10_op.infer((x,))
 
@@ -808,7 +808,7 @@ def log10_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `log10`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.log10_grad_op.infer((x, out_grad))
 
@@ -816,7 +816,7 @@ def log10_grad(
 def log1p(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The natural logarithm of one plus each element.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.log1p_op.infer((x,))
 
@@ -826,7 +826,7 @@ def log1p_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `log1p`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.log1p_grad_op.infer((x, out_grad))
 
@@ -834,7 +834,7 @@ def log1p_grad(
 def log2(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The base-2 logarithm of each element.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.log2_op.infer((x,))
 
@@ -844,7 +844,7 @@ def log2_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `log2`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.log2_grad_op.infer((x, out_grad))
 
@@ -852,7 +852,7 @@ def log2_grad(
 def logit(x: TensorSpec, eps: float = 1e-06) -> Result[views.XTensors, views.OutTensors]:
     """The log-odds of each element, which is first kept eps away from 0 and 1.
 
-    No kernel serves the rule LogitInfoSpmd, so every tensor is replicated.
+    Rule: LogitInfoSpmd
     """
     return registry.logit_op.infer((x, eps))
 
@@ -862,7 +862,7 @@ def logit_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `logit`.
 
-    No kernel serves the rule LogitGradInfoSpmd, so every tensor is replicated.
+    Rule: LogitGradInfoSpmd
     """
     return registry.logit_grad_op.infer((x, out_grad, eps))
 
@@ -870,7 +870,7 @@ def logit_grad(
 def pow(x: TensorSpec, y: float = 1.0) -> Result[views.XTensors, views.OutTensors]:
     """Each element raised to the power y.
 
-    No kernel serves the rule PowInferSpmd, so every tensor is replicated.
+    Rule: PowInferSpmd
     """
     return registry.pow_op.infer((x, y))
 
@@ -880,7 +880,7 @@ def pow_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `pow`.
 
-    No kernel serves the rule PowGradInferSpmd, so every tensor is replicated.
+    Rule: PowGradInferSpmd
     """
     return registry.pow_grad_op.infer((x, out_grad, y))
 
@@ -888,7 +888,7 @@ def pow_grad(
 def reciprocal(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """One over each element.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.reciprocal_op.infer((x,))
 
@@ -898,7 +898,7 @@ def reciprocal_grad(
 ) -> Result[views.OutOutGradTensors, views.XGradTensors]:
     """The gradient of `reciprocal`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.reciprocal_grad_op.infer((out, out_grad))
 
@@ -906,7 +906,7 @@ def reciprocal_grad(
 def round(x: TensorSpec, decimals: int = 0) -> Result[views.XTensors, views.OutTensors]:
     """Each element rounded to the given number of decimals.
 
-    No kernel serves the rule RoundInfoSpmd, so every tensor is replicated.
+    Rule: RoundInfoSpmd
     """
     return registry.round_op.infer((x, decimals))
 
@@ -914,7 +914,7 @@ def round(x: TensorSpec, decimals: int = 0) -> Result[views.XTensors, views.OutT
 def round_grad(out_grad: TensorSpec) -> Result[views.OutGradTensors, views.XGradTensors]:
     """The gradient of `round`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.round_grad_op.infer((out_grad,))
 
@@ -922,7 +922,7 @@ def round_grad(out_grad: TensorSpec) -> Result[views.OutGradTensors, views.XGrad
 def rsqrt(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """One over the square root of each element.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.rsqrt_op.infer((x,))
 
@@ -932,7 +932,7 @@ def rsqrt_grad(
 ) -> Result[views.OutOutGradTensors, views.XGradTensors]:
     """The gradient of `rsqrt`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.rsqrt_grad_op.infer((out, out_grad))
 
@@ -942,7 +942,7 @@ def scale(
 ) -> Result[views.XTensors, views.OutTensors]:
     """Each element times scale, with bias added after or before.
 
-    No kernel serves the rule ScaleInferSpmd, so every tensor is replicated.
+    Rule: ScaleInferSpmd
     """
     return registry.scale_op.infer((x, scale, bias, bias_after_scale))
 
@@ -952,7 +952,7 @@ def scale_grad(
 ) -> Result[views.OutGradTensors, views.XGradTensors]:
     """The gradient of `scale`.
 
-    No kernel serves the rule ScaleGradInferSpmd, so every tensor is replicated.
+    Rule: ScaleGradInferSpmd
     """
     return registry.scale_grad_op.infer((out_grad, scale))
 
@@ -960,7 +960,7 @@ def scale_grad(
 def share_data(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """A tensor that shares the memory of x.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.share_data_op.infer((x,))
 
@@ -968,7 +968,7 @@ def share_data(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 def share_data_(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The in-place form of share_data.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.share_data__op.infer((x,))
 
@@ -976,7 +976,7 @@ def share_data_(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 def sign(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The sign of each element, as -1, 0 or 1.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.sign_op.infer((x,))
 
@@ -984,7 +984,7 @@ def sign(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 def sign_grad(out_grad: TensorSpec) -> Result[views.OutGradTensors, views.XGradTensors]:
     """The gradient of `sign`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.sign_grad_op.infer((out_grad,))
 
@@ -992,7 +992,7 @@ def sign_grad(out_grad: TensorSpec) -> Result[views.OutGradTensors, views.XGradT
 def sin(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The sine of each element.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.sin_op.infer((x,))
 
@@ -1002,7 +1002,7 @@ def sin_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `sin`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.sin_grad_op.infer((x, out_grad))
 
@@ -1010,7 +1010,7 @@ def sin_grad(
 def sinh(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The hyperbolic sine of each element.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.sinh_op.infer((x,))
 
@@ -1020,7 +1020,7 @@ def sinh_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `sinh`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.sinh_grad_op.infer((x, out_grad))
 
@@ -1028,7 +1028,7 @@ def sinh_grad(
 def sqrt(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The square root of each element.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.sqrt_op.infer((x,))
 
@@ -1038,7 +1038,7 @@ def sqrt_grad(
 ) -> Result[views.OutOutGradTensors, views.XGradTensors]:
     """The gradient of `sqrt`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.sqrt_grad_op.infer((out, out_grad))
 
@@ -1046,7 +1046,7 @@ def sqrt_grad(
 def square(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The square of each element.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.square_op.infer((x,))
 
@@ -1056,7 +1056,7 @@ def square_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `square`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.square_grad_op.infer((x, out_grad))
 
@@ -1064,7 +1064,7 @@ def square_grad(
 def tan(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The tangent of each element.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.tan_op.infer((x,))
 
@@ -1074,7 +1074,7 @@ def tan_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `tan`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.tan_grad_op.infer((x, out_grad))
 
@@ -1082,7 +1082,7 @@ def tan_grad(
 def trunc(input: TensorSpec) -> Result[views.InputTensors, views.OutTensors]:
     """Each element rounded toward zero.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.trunc_op.infer((input,))
 
@@ -1090,7 +1090,7 @@ def trunc(input: TensorSpec) -> Result[views.InputTensors, views.OutTensors]:
 def trunc_grad(out_grad: TensorSpec) -> Result[views.OutGradTensors, views.InputGradTensors]:
     """The gradient of `trunc`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.trunc_grad_op.infer((out_grad,))
 
@@ -1098,7 +1098,7 @@ def trunc_grad(out_grad: TensorSpec) -> Result[views.OutGradTensors, views.Input
 def celu(x: TensorSpec, alpha: float = 1.0) -> Result[views.XTensors, views.OutTensors]:
     """The continuously differentiable exponential linear unit.
 
-    No kernel serves the rule CeluInfoSpmd, so every tensor is replicated.
+    Rule: CeluInfoSpmd
     """
     return registry.celu_op.infer((x, alpha))
 
@@ -1108,7 +1108,7 @@ def celu_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `celu`.
 
-    No kernel serves the rule CeluGradInfoSpmd, so every tensor is replicated.
+    Rule: CeluGradInfoSpmd
     """
     return registry.celu_grad_op.infer((x, out_grad, alpha))
 
@@ -1116,7 +1116,7 @@ def celu_grad(
 def elu(x: TensorSpec, alpha: float = 1.0) -> Result[views.XTensors, views.OutTensors]:
     """The exponential linear unit.
 
-    No kernel serves the rule EluInfoSpmd, so every tensor is replicated.
+    Rule: EluInfoSpmd
     """
     return registry.elu_op.infer((x, alpha))
 
@@ -1126,7 +1126,7 @@ def elu_grad(
 ) -> Result[views.XOutOutGradTensors, views.XGradTensors]:
     """The gradient of `elu`.
 
-    No kernel serves the rule EluGradInfoSpmd, so every tensor is replicated.
+    Rule: EluGradInfoSpmd
     """
     return registry.elu_grad_op.infer((x, out, out_grad, alpha))
 
@@ -1134,7 +1134,7 @@ def elu_grad(
 def gelu(x: TensorSpec, approximate: bool = False) -> Result[views.XTensors, views.OutTensors]:
     """The Gaussian error linear unit, exact or approximated with tanh.
 
-    No kernel serves the rule GeluInferSpmd, so every tensor is replicated.
+    Rule: GeluInferSpmd
     """
     return registry.gelu_op.infer((x, approximate))
 
@@ -1144,7 +1144,7 @@ def gelu_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `gelu`.
 
-    No kernel serves the rule GeluGradInferSpmd, so every tensor is replicated.
+    Rule: GeluGradInferSpmd
     """
     return registry.gelu_grad_op.infer((x, out_grad, approximate))
 
@@ -1152,7 +1152,7 @@ def gelu_grad(
 def hardshrink(x: TensorSpec, threshold: float = 0.5) -> Result[views.XTensors, views.OutTensors]:
     """Zero where an element is within threshold of zero, and the element elsewhere.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.hardshrink_op.infer((x, threshold))
 
@@ -1162,7 +1162,7 @@ def hardshrink_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `hardshrink`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.hardshrink_grad_op.infer((x, out_grad, threshold))
 
@@ -1172,7 +1172,7 @@ def hardsigmoid(
 ) -> Result[views.XTensors, views.OutTensors]:
     """The line slope * x + offset, limited to the range from 0 to 1.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.hardsigmoid_op.infer((x, slope, offset))
 
@@ -1182,7 +1182,7 @@ def hardsigmoid_grad(
 ) -> Result[views.OutOutGradTensors, views.XGradTensors]:
     """The gradient of `hardsigmoid`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.hardsigmoid_grad_op.infer((out, out_grad, slope, offset))
 
@@ -1190,7 +1190,7 @@ def hardsigmoid_grad(
 def hardswish(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The piecewise form of swish, x * relu6(x + 3) / 6.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.hardswish_op.infer((x,))
 
@@ -1200,7 +1200,7 @@ def hardswish_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `hardswish`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.hardswish_grad_op.infer((x, out_grad))
 
@@ -1210,7 +1210,7 @@ def hardtanh(
 ) -> Result[views.XTensors, views.OutTensors]:
     """Each element limited to the range from t_min to t_max.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.hardtanh_op.infer((x, t_min, t_max))
 
@@ -1220,7 +1220,7 @@ def hardtanh_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `hardtanh`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.hardtanh_grad_op.infer((x, out_grad, t_min, t_max))
 
@@ -1230,7 +1230,7 @@ def leaky_relu(
 ) -> Result[views.XTensors, views.OutTensors]:
     """Each element, times negative_slope where it is negative.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.leaky_relu_op.infer((x, negative_slope))
 
@@ -1240,7 +1240,7 @@ def leaky_relu_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `leaky_relu`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.leaky_relu_grad_op.infer((x, out_grad, negative_slope))
 
@@ -1248,7 +1248,7 @@ def leaky_relu_grad(
 def logsigmoid(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The logarithm of the sigmoid of each element.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.logsigmoid_op.infer((x,))
 
@@ -1258,7 +1258,7 @@ def logsigmoid_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `logsigmoid`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.logsigmoid_grad_op.infer((x, out_grad))
 
@@ -1266,7 +1266,7 @@ def logsigmoid_grad(
 def mish(x: TensorSpec, lambda_: float = 20.0) -> Result[views.XTensors, views.OutTensors]:
     """The activation x * tanh(softplus(x)).
 
-    No kernel serves the rule MishInfoSpmd, so every tensor is replicated.
+    Rule: MishInfoSpmd
     """
     return registry.mish_op.infer((x, lambda_))
 
@@ -1276,7 +1276,7 @@ def mish_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `mish`.
 
-    No kernel serves the rule MishGradInfoSpmd, so every tensor is replicated.
+    Rule: MishGradInfoSpmd
     """
     return registry.mish_grad_op.infer((x, out_grad, lambda_))
 
@@ -1284,7 +1284,7 @@ def mish_grad(
 def relu(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """Each element, or zero where it is negative.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.relu_op.infer((x,))
 
@@ -1294,7 +1294,7 @@ def relu_grad(
 ) -> Result[views.OutOutGradTensors, views.XGradTensors]:
     """The gradient of `relu`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.relu_grad_op.infer((out, out_grad))
 
@@ -1302,7 +1302,7 @@ def relu_grad(
 def relu6(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """Each element limited to the range from 0 to 6.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.relu6_op.infer((x,))
 
@@ -1312,7 +1312,7 @@ def relu6_grad(
 ) -> Result[views.OutOutGradTensors, views.XGradTensors]:
     """The gradient of `relu6`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.relu6_grad_op.infer((out, out_grad))
 
@@ -1322,7 +1322,7 @@ def selu(
 ) -> Result[views.XTensors, views.OutTensors]:
     """The scaled exponential linear unit.
 
-    No kernel serves the rule SeluInfoSpmd, so every tensor is replicated.
+    Rule: SeluInfoSpmd
     """
     return registry.selu_op.infer((x, scale, alpha))
 
@@ -1335,7 +1335,7 @@ def selu_grad(
 ) -> Result[views.OutOutGradTensors, views.XGradTensors]:
     """The gradient of `selu`.
 
-    No kernel serves the rule SeluGradInfoSpmd, so every tensor is replicated.
+    Rule: SeluGradInfoSpmd
     """
     return registry.selu_grad_op.infer((out, out_grad, scale, alpha))
 
@@ -1343,7 +1343,7 @@ def selu_grad(
 def sigmoid(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The logistic function of each element.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.sigmoid_op.infer((x,))
 
@@ -1353,7 +1353,7 @@ def sigmoid_grad(
 ) -> Result[views.OutOutGradTensors, views.XGradTensors]:
     """The gradient of `sigmoid`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.sigmoid_grad_op.infer((out, out_grad))
 
@@ -1361,7 +1361,7 @@ def sigmoid_grad(
 def silu(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """Each element times its sigmoid.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.silu_op.infer((x,))
 
@@ -1371,7 +1371,7 @@ def silu_grad(
 ) -> Result[views.XOutOutGradTensors, views.XGradTensors]:
     """The gradient of `silu`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.silu_grad_op.infer((x, out, out_grad))
 
@@ -1381,7 +1381,7 @@ def softplus(
 ) -> Result[views.XTensors, views.OutTensors]:
     """The smooth form of relu, log(1 + exp(beta * x)) / beta.
 
-    No kernel serves the rule SoftplusInfoSpmd, so every tensor is replicated.
+    Rule: SoftplusInfoSpmd
     """
     return registry.softplus_op.infer((x, beta, threshold))
 
@@ -1391,7 +1391,7 @@ def softplus_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `softplus`.
 
-    No kernel serves the rule SoftplusGradInfoSpmd, so every tensor is replicated.
+    Rule: SoftplusGradInfoSpmd
     """
     return registry.softplus_grad_op.infer((x, out_grad, beta, threshold))
 
@@ -1399,7 +1399,7 @@ def softplus_grad(
 def softshrink(x: TensorSpec, threshold: float = 0.5) -> Result[views.XTensors, views.OutTensors]:
     """Each element moved toward zero by threshold, stopping at zero.
 
-    No kernel serves the rule SoftshrinkInfoSpmd, so every tensor is replicated.
+    Rule: SoftshrinkInfoSpmd
     """
     return registry.softshrink_op.infer((x, threshold))
 
@@ -1409,7 +1409,7 @@ def softshrink_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `softshrink`.
 
-    No kernel serves the rule SoftshrinkGradInfoSpmd, so every tensor is replicated.
+    Rule: SoftshrinkGradInfoSpmd
     """
     return registry.softshrink_grad_op.infer((x, out_grad, threshold))
 
@@ -1417,7 +1417,7 @@ def softshrink_grad(
 def softsign(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The activation x / (1 + |x|).
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.softsign_op.infer((x,))
 
@@ -1427,7 +1427,7 @@ def softsign_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `softsign`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.softsign_grad_op.infer((x, out_grad))
 
@@ -1437,7 +1437,7 @@ def stanh(
 ) -> Result[views.XTensors, views.OutTensors]:
     """The scaled hyperbolic tangent, scale_b * tanh(scale_a * x).
 
-    No kernel serves the rule StanhInfoSpmd, so every tensor is replicated.
+    Rule: StanhInfoSpmd
     """
     return registry.stanh_op.infer((x, scale_a, scale_b))
 
@@ -1447,7 +1447,7 @@ def stanh_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `stanh`.
 
-    No kernel serves the rule StanhGradInfoSpmd, so every tensor is replicated.
+    Rule: StanhGradInfoSpmd
     """
     return registry.stanh_grad_op.infer((x, out_grad, scale_a, scale_b))
 
@@ -1455,7 +1455,7 @@ def stanh_grad(
 def swiglu(x: TensorSpec, y: TensorSpec | None = None) -> Result[views.XYTensors, views.OutTensors]:
     """The gated unit silu(x) * y, or the same on the two halves of the last axis of x.
 
-    No kernel serves the rule SwiGLUInferSpmd, so every tensor is replicated.
+    Rule: SwiGLUInferSpmd
     """
     return registry.swiglu_op.infer((x, y))
 
@@ -1465,7 +1465,7 @@ def swiglu_grad(
 ) -> Result[views.XYOutGradTensors, views.XGradYGradTensors]:
     """The gradient of `swiglu`.
 
-    No kernel serves the rule SwiGLUGradInferSpmd, so every tensor is replicated.
+    Rule: SwiGLUGradInferSpmd
     """
     return registry.swiglu_grad_op.infer((x, y, out_grad))
 
@@ -1473,7 +1473,7 @@ def swiglu_grad(
 def swish(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """Another name for silu.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.swish_op.infer((x,))
 
@@ -1483,7 +1483,7 @@ def swish_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `swish`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.swish_grad_op.infer((x, out_grad))
 
@@ -1491,7 +1491,7 @@ def swish_grad(
 def tanh(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The hyperbolic tangent of each element.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.tanh_op.infer((x,))
 
@@ -1501,7 +1501,7 @@ def tanh_grad(
 ) -> Result[views.OutOutGradTensors, views.XGradTensors]:
     """The gradient of `tanh`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.tanh_grad_op.infer((out, out_grad))
 
@@ -1509,7 +1509,7 @@ def tanh_grad(
 def tanh_shrink(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """Each element minus its hyperbolic tangent.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.tanh_shrink_op.infer((x,))
 
@@ -1519,7 +1519,7 @@ def tanh_shrink_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `tanh_shrink`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.tanh_shrink_grad_op.infer((x, out_grad))
 
@@ -1529,7 +1529,7 @@ def thresholded_relu(
 ) -> Result[views.XTensors, views.OutTensors]:
     """Each element where it exceeds threshold, and value elsewhere.
 
-    No kernel serves the rule ThresholdedReluInfoSpmd, so every tensor is replicated.
+    Rule: ThresholdedReluInfoSpmd
     """
     return registry.thresholded_relu_op.infer((x, threshold, value))
 
@@ -1539,7 +1539,7 @@ def thresholded_relu_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `thresholded_relu`.
 
-    No kernel serves the rule ThresholdedReluGradInfoSpmd, so every tensor is replicated.
+    Rule: ThresholdedReluGradInfoSpmd
     """
     return registry.thresholded_relu_grad_op.infer((x, out_grad, threshold, value))
 
@@ -1547,7 +1547,7 @@ def thresholded_relu_grad(
 def add(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
     """The sum of x and y, broadcast together.
 
-    No kernel serves the rule AddInferSpmd, so every tensor is replicated.
+    Rule: AddInferSpmd
     """
     return registry.add_op.infer((x, y))
 
@@ -1557,7 +1557,7 @@ def add_grad(
 ) -> Result[views.XYOutGradTensors2, views.XGradYGradTensors2]:
     """The gradient of `add`.
 
-    No kernel serves the rule ElementwiseBinaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseBinaryGradInferSpmd
     """
     return registry.add_grad_op.infer((x, y, out_grad, axis))
 
@@ -1565,7 +1565,7 @@ def add_grad(
 def add_n(inputs: Sequence[TensorSpec]) -> Result[views.InputsTensors, views.OutTensors]:
     """The sum of a list of tensors of one shape.
 
-    No kernel serves the rule AddNInferSpmd, so every tensor is replicated.
+    Rule: AddNInferSpmd
     """
     return registry.add_n_op.infer((inputs,))
 
@@ -1575,7 +1575,7 @@ def add_n_grad(
 ) -> Result[views.InputsOutGradTensors, views.InputsGradTensors]:
     """The gradient of `add_n`.
 
-    No kernel serves the rule AddNGradInferSpmd, so every tensor is replicated.
+    Rule: AddNGradInferSpmd
     """
     return registry.add_n_grad_op.infer((inputs, out_grad))
 
@@ -1583,7 +1583,7 @@ def add_n_grad(
 def atan2(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
     """The angle whose tangent is x / y, in the quadrant given by their signs.
 
-    No kernel serves the rule ElementwiseBinaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseBinaryInferSpmd
     """
     return registry.atan2_op.infer((x, y))
 
@@ -1593,7 +1593,7 @@ def atan2_grad(
 ) -> Result[views.XYOutGradTensors2, views.XGradYGradTensors2]:
     """The gradient of `atan2`.
 
-    No kernel serves the rule ElementwiseBinaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseBinaryGradInferSpmd
     """
     return registry.atan2_grad_op.infer((x, y, out_grad))
 
@@ -1601,7 +1601,7 @@ def atan2_grad(
 def divide(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
     """The quotient of x and y, broadcast together.
 
-    No kernel serves the rule DivideInferSpmd, so every tensor is replicated.
+    Rule: DivideInferSpmd
     """
     return registry.divide_op.infer((x, y))
 
@@ -1611,7 +1611,7 @@ def divide_grad(
 ) -> Result[views.XYOutTensors, views.XGradYGradTensors2]:
     """The gradient of `divide`.
 
-    No kernel serves the rule ElementwiseBinaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseBinaryGradInferSpmd
     """
     return registry.divide_grad_op.infer((x, y, out, out_grad, axis))
 
@@ -1619,7 +1619,7 @@ def divide_grad(
 def elementwise_pow(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
     """The elements of x raised to the powers in y.
 
-    No kernel serves the rule ElementwiseBinaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseBinaryInferSpmd
     """
     return registry.elementwise_pow_op.infer((x, y))
 
@@ -1629,7 +1629,7 @@ def elementwise_pow_grad(
 ) -> Result[views.XYOutGradTensors2, views.XGradYGradTensors2]:
     """The gradient of `elementwise_pow`.
 
-    No kernel serves the rule ElementwiseBinaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseBinaryGradInferSpmd
     """
     return registry.elementwise_pow_grad_op.infer((x, y, out_grad))
 
@@ -1637,7 +1637,7 @@ def elementwise_pow_grad(
 def floor_divide(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
     """The quotient of x and y, rounded down.
 
-    No kernel serves the rule ElementwiseBinaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseBinaryInferSpmd
     """
     return registry.floor_divide_op.infer((x, y))
 
@@ -1645,7 +1645,7 @@ def floor_divide(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views
 def fmax(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
     """The larger of x and y, ignoring NaN.
 
-    No kernel serves the rule ElementwiseBinaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseBinaryInferSpmd
     """
     return registry.fmax_op.infer((x, y))
 
@@ -1655,7 +1655,7 @@ def fmax_grad(
 ) -> Result[views.XYOutGradTensors2, views.XGradYGradTensors2]:
     """The gradient of `fmax`.
 
-    No kernel serves the rule ElementwiseBinaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseBinaryGradInferSpmd
     """
     return registry.fmax_grad_op.infer((x, y, out_grad))
 
@@ -1663,7 +1663,7 @@ def fmax_grad(
 def fmin(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
     """The smaller of x and y, ignoring NaN.
 
-    No kernel serves the rule ElementwiseBinaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseBinaryInferSpmd
     """
     return registry.fmin_op.infer((x, y))
 
@@ -1673,7 +1673,7 @@ def fmin_grad(
 ) -> Result[views.XYOutGradTensors2, views.XGradYGradTensors2]:
     """The gradient of `fmin`.
 
-    No kernel serves the rule ElementwiseBinaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseBinaryGradInferSpmd
     """
     return registry.fmin_grad_op.infer((x, y, out_grad))
 
@@ -1681,7 +1681,7 @@ def fmin_grad(
 def heaviside(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
     """The step function of x, which takes the value y at zero.
 
-    No kernel serves the rule ElementwiseBinaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseBinaryInferSpmd
     """
     return registry.heaviside_op.infer((x, y))
 
@@ -1691,7 +1691,7 @@ def heaviside_grad(
 ) -> Result[views.XYOutGradTensors2, views.XGradYGradTensors2]:
     """The gradient of `heaviside`.
 
-    No kernel serves the rule ElementwiseBinaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseBinaryGradInferSpmd
     """
     return registry.heaviside_grad_op.infer((x, y, out_grad))
 
@@ -1699,7 +1699,7 @@ def heaviside_grad(
 def maximum(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
     """The larger of x and y.
 
-    No kernel serves the rule ElementwiseBinaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseBinaryInferSpmd
     """
     return registry.maximum_op.infer((x, y))
 
@@ -1709,7 +1709,7 @@ def maximum_grad(
 ) -> Result[views.XYOutGradTensors2, views.XGradYGradTensors2]:
     """The gradient of `maximum`.
 
-    No kernel serves the rule ElementwiseBinaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseBinaryGradInferSpmd
     """
     return registry.maximum_grad_op.infer((x, y, out_grad))
 
@@ -1717,7 +1717,7 @@ def maximum_grad(
 def minimum(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
     """The smaller of x and y.
 
-    No kernel serves the rule ElementwiseBinaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseBinaryInferSpmd
     """
     return registry.minimum_op.infer((x, y))
 
@@ -1727,7 +1727,7 @@ def minimum_grad(
 ) -> Result[views.XYOutGradTensors2, views.XGradYGradTensors2]:
     """The gradient of `minimum`.
 
-    No kernel serves the rule ElementwiseBinaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseBinaryGradInferSpmd
     """
     return registry.minimum_grad_op.infer((x, y, out_grad))
 
@@ -1735,8 +1735,7 @@ def minimum_grad(
 def multiply(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
     """The product of x and y, broadcast together.
 
-    No kernel serves the rule ElementwiseBinaryWithPartialInferSpmd, so every tensor is
-    replicated.
+    Rule: ElementwiseBinaryWithPartialInferSpmd
     """
     return registry.multiply_op.infer((x, y))
 
@@ -1746,7 +1745,7 @@ def multiply_grad(
 ) -> Result[views.XYOutGradTensors2, views.XGradYGradTensors2]:
     """The gradient of `multiply`.
 
-    No kernel serves the rule ElementwiseBinaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseBinaryGradInferSpmd
     """
     return registry.multiply_grad_op.infer((x, y, out_grad, axis))
 
@@ -1754,7 +1753,7 @@ def multiply_grad(
 def remainder(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
     """What is left of x after floor division by y.
 
-    No kernel serves the rule ElementwiseBinaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseBinaryInferSpmd
     """
     return registry.remainder_op.infer((x, y))
 
@@ -1764,7 +1763,7 @@ def remainder_grad(
 ) -> Result[views.XYOutGradTensors2, views.XGradYGradTensors2]:
     """The gradient of `remainder`.
 
-    No kernel serves the rule ElementwiseBinaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseBinaryGradInferSpmd
     """
     return registry.remainder_grad_op.infer((x, y, out_grad))
 
@@ -1772,7 +1771,7 @@ def remainder_grad(
 def subtract(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
     """The difference of x and y, broadcast together.
 
-    No kernel serves the rule AddInferSpmd, so every tensor is replicated.
+    Rule: AddInferSpmd
     """
     return registry.subtract_op.infer((x, y))
 
@@ -1782,7 +1781,7 @@ def subtract_grad(
 ) -> Result[views.XYOutGradTensors2, views.XGradYGradTensors2]:
     """The gradient of `subtract`.
 
-    No kernel serves the rule ElementwiseBinaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseBinaryGradInferSpmd
     """
     return registry.subtract_grad_op.infer((x, y, out_grad, axis))
 
@@ -1790,7 +1789,7 @@ def subtract_grad(
 def trunc_divide(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
     """The quotient of x and y, rounded toward zero.
 
-    No kernel serves the rule ElementwiseBinaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseBinaryInferSpmd
     """
     return registry.trunc_divide_op.infer((x, y))
 
@@ -1800,7 +1799,7 @@ def where(
 ) -> Result[views.ConditionXYTensors, views.OutTensors]:
     """The element of x where condition holds, and of y elsewhere.
 
-    No kernel serves the rule WhereInferSpmd, so every tensor is replicated.
+    Rule: WhereInferSpmd
     """
     return registry.where_op.infer((condition, x, y))
 
@@ -1810,7 +1809,7 @@ def where_grad(
 ) -> Result[views.ConditionXYTensors2, views.XGradYGradTensors2]:
     """The gradient of `where`.
 
-    No kernel serves the rule WhereGradInferSpmd, so every tensor is replicated.
+    Rule: WhereGradInferSpmd
     """
     return registry.where_grad_op.infer((condition, x, y, out_grad))
 
@@ -1818,7 +1817,7 @@ def where_grad(
 def equal(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
     """Whether x equals y.
 
-    No kernel serves the rule ElementwiseBinaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseBinaryInferSpmd
     """
     return registry.equal_op.infer((x, y))
 
@@ -1826,7 +1825,7 @@ def equal(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTen
 def greater_equal(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
     """Whether x is at least y.
 
-    No kernel serves the rule ElementwiseBinaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseBinaryInferSpmd
     """
     return registry.greater_equal_op.infer((x, y))
 
@@ -1834,7 +1833,7 @@ def greater_equal(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, view
 def greater_than(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
     """Whether x exceeds y.
 
-    No kernel serves the rule ElementwiseBinaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseBinaryInferSpmd
     """
     return registry.greater_than_op.infer((x, y))
 
@@ -1842,7 +1841,7 @@ def greater_than(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views
 def less_equal(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
     """Whether x is at most y.
 
-    No kernel serves the rule ElementwiseBinaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseBinaryInferSpmd
     """
     return registry.less_equal_op.infer((x, y))
 
@@ -1850,7 +1849,7 @@ def less_equal(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.O
 def less_than(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
     """Whether x is below y.
 
-    No kernel serves the rule ElementwiseBinaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseBinaryInferSpmd
     """
     return registry.less_than_op.infer((x, y))
 
@@ -1858,7 +1857,7 @@ def less_than(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.Ou
 def not_equal(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
     """Whether x differs from y.
 
-    No kernel serves the rule ElementwiseBinaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseBinaryInferSpmd
     """
     return registry.not_equal_op.infer((x, y))
 
@@ -1866,7 +1865,7 @@ def not_equal(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.Ou
 def logical_and(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
     """Whether both x and y are true.
 
-    No kernel serves the rule ElementwiseBinaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseBinaryInferSpmd
     """
     return registry.logical_and_op.infer((x, y))
 
@@ -1874,7 +1873,7 @@ def logical_and(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.
 def logical_not(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """Whether x is false.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.logical_not_op.infer((x,))
 
@@ -1882,7 +1881,7 @@ def logical_not(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 def logical_or(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
     """Whether x or y is true.
 
-    No kernel serves the rule ElementwiseBinaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseBinaryInferSpmd
     """
     return registry.logical_or_op.infer((x, y))
 
@@ -1890,7 +1889,7 @@ def logical_or(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.O
 def logical_xor(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
     """Whether exactly one of x and y is true.
 
-    No kernel serves the rule ElementwiseBinaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseBinaryInferSpmd
     """
     return registry.logical_xor_op.infer((x, y))
 
@@ -1898,7 +1897,7 @@ def logical_xor(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.
 def bitwise_and(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
     """The bits set in both x and y.
 
-    No kernel serves the rule ElementwiseBinaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseBinaryInferSpmd
     """
     return registry.bitwise_and_op.infer((x, y))
 
@@ -1906,7 +1905,7 @@ def bitwise_and(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.
 def bitwise_not(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The bits of x, inverted.
 
-    No kernel serves the rule ElementwiseUnaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryInferSpmd
     """
     return registry.bitwise_not_op.infer((x,))
 
@@ -1914,7 +1913,7 @@ def bitwise_not(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 def bitwise_or(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
     """The bits set in x or y.
 
-    No kernel serves the rule ElementwiseBinaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseBinaryInferSpmd
     """
     return registry.bitwise_or_op.infer((x, y))
 
@@ -1922,7 +1921,7 @@ def bitwise_or(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.O
 def bitwise_xor(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
     """The bits set in exactly one of x and y.
 
-    No kernel serves the rule ElementwiseBinaryInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseBinaryInferSpmd
     """
     return registry.bitwise_xor_op.infer((x, y))
 
@@ -1930,7 +1929,7 @@ def bitwise_xor(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.
 def bernoulli(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """One with the probability in x, and zero otherwise.
 
-    No kernel serves the rule RandomUnaryInferSpmd, so every tensor is replicated.
+    Rule: RandomUnaryInferSpmd
     """
     return registry.bernoulli_op.infer((x,))
 
@@ -1946,7 +1945,7 @@ def dropout(
 ) -> Result[views.XSeedTensorTensors, views.OutMaskTensors]:
     """The elements of x, each zeroed with probability p.
 
-    No kernel serves the rule DropoutFwdInferSpmd, so every tensor is replicated.
+    Rule: DropoutFwdInferSpmd
     """
     return registry.dropout_op.infer((x, seed_tensor, p, is_test, mode, seed, fix_seed))
 
@@ -1960,7 +1959,7 @@ def dropout_grad(
 ) -> Result[views.MaskOutGradTensors, views.XGradTensors]:
     """The gradient of `dropout`.
 
-    No kernel serves the rule DropoutBwdInferSpmd, so every tensor is replicated.
+    Rule: DropoutBwdInferSpmd
     """
     return registry.dropout_grad_op.infer((mask, out_grad, p, is_test, mode))
 
@@ -1977,7 +1976,7 @@ def fused_dropout_add(
 ) -> Result[views.XYSeedTensorTensors, views.OutSeedOffsetTensors]:
     """The sum of dropout(x) and y.
 
-    No kernel serves the rule FusedDropoutAddSpmd, so every tensor is replicated.
+    Rule: FusedDropoutAddSpmd
     """
     return registry.fused_dropout_add_op.infer(
         (x, y, seed_tensor, p, is_test, mode, seed, fix_seed)
@@ -1994,7 +1993,7 @@ def fused_dropout_add_grad(
 ) -> Result[views.SeedOffsetOutGradTensors, views.XGradYGradTensors2]:
     """The gradient of `fused_dropout_add`.
 
-    No kernel serves the rule FusedDropoutAddGradInferSpmd, so every tensor is replicated.
+    Rule: FusedDropoutAddGradInferSpmd
     """
     return registry.fused_dropout_add_grad_op.infer(
         (seed_offset, out_grad, p, is_test, mode, fix_seed)
@@ -2004,7 +2003,7 @@ def fused_dropout_add_grad(
 def poisson(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """Poisson counts with the rates in x.
 
-    No kernel serves the rule RandomUnaryInferSpmd, so every tensor is replicated.
+    Rule: RandomUnaryInferSpmd
     """
     return registry.poisson_op.infer((x,))
 
@@ -2012,7 +2011,7 @@ def poisson(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 def poisson_grad(out_grad: TensorSpec) -> Result[views.OutGradTensors, views.XGradTensors]:
     """The gradient of `poisson`.
 
-    No kernel serves the rule ElementwiseUnaryGradInferSpmd, so every tensor is replicated.
+    Rule: ElementwiseUnaryGradInferSpmd
     """
     return registry.poisson_grad_op.infer((out_grad,))
 
@@ -2022,7 +2021,7 @@ def arange(
 ) -> Result[views.NoTensors, views.OutTensors]:
     """The numbers from start up to end, step apart.
 
-    No kernel serves the rule ArangeInferSpmd, so every tensor is replicated.
+    Rule: ArangeInferSpmd
     """
     return registry.arange_op.infer((start, end, step, dtype), mesh)
 
@@ -2032,7 +2031,7 @@ def empty_like(
 ) -> Result[views.XTensors, views.OutTensors]:
     """An uninitialised tensor with the shape of x.
 
-    No kernel serves the rule EmptyLikeInferSpmd, so every tensor is replicated.
+    Rule: EmptyLikeInferSpmd
     """
     return registry.empty_like_op.infer((x, dtype, place))
 
@@ -2040,7 +2039,7 @@ def empty_like(
 def fill(x: TensorSpec, value: float = 0.0) -> Result[views.XTensors, views.OutTensors]:
     """The tensor x with every element set to value.
 
-    No kernel serves the rule FillInferSpmd, so every tensor is replicated.
+    Rule: FillInferSpmd
     """
     return registry.fill_op.infer((x, value))
 
@@ -2050,7 +2049,7 @@ def fill_grad(
 ) -> Result[views.OutGradTensors, views.XGradTensors]:
     """The gradient of `fill`.
 
-    No kernel serves the rule FillGradInferSpmd, so every tensor is replicated.
+    Rule: FillGradInferSpmd
     """
     return registry.fill_grad_op.infer((out_grad, value))
 
@@ -2060,7 +2059,7 @@ def full(
 ) -> Result[views.NoTensors, views.OutTensors]:
     """A tensor of the given shape, filled with value.
 
-    No kernel serves the rule FullInferSpmd, so every tensor is replicated.
+    Rule: FullInferSpmd
     """
     return registry.full_op.infer((shape, value, dtype), mesh)
 
@@ -2070,7 +2069,7 @@ def full_like(
 ) -> Result[views.XTensors, views.OutTensors]:
     """A tensor with the shape of x, filled with value.
 
-    No kernel serves the rule FullLikeInferSpmd, so every tensor is replicated.
+    Rule: FullLikeInferSpmd
     """
     return registry.full_like_op.infer((x, value, dtype, place))
 
@@ -2078,7 +2077,7 @@ def full_like(
 def numel(x: TensorSpec) -> Result[views.XTensors, views.SizeTensors]:
     """The number of elements of x.
 
-    No kernel serves the rule NumelInferSpmd, so every tensor is replicated.
+    Rule: NumelInferSpmd
     """
     return registry.numel_op.infer((x,))
 
@@ -2086,7 +2085,7 @@ def numel(x: TensorSpec) -> Result[views.XTensors, views.SizeTensors]:
 def bmm(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
     """The products of two equal batches of matrices.
 
-    No kernel serves the rule BmmInferSpmd, so every tensor is replicated.
+    Rule: BmmInferSpmd
     """
     return registry.bmm_op.infer((x, y))
 
@@ -2096,7 +2095,7 @@ def bmm_grad(
 ) -> Result[views.XYOutGradTensors2, views.XGradYGradTensors2]:
     """The gradient of `bmm`.
 
-    No kernel serves the rule BmmGradInferSpmd, so every tensor is replicated.
+    Rule: BmmGradInferSpmd
     """
     return registry.bmm_grad_op.infer((x, y, out_grad))
 
@@ -2124,7 +2123,7 @@ def einsum(
 ) -> Result[views.XTensors2, views.OutInnerCacheXshapeTensors]:
     """The sum of products that an equation in Einstein notation describes.
 
-    No kernel serves the rule EinsumInferSpmd, so every tensor is replicated.
+    Rule: EinsumInferSpmd
     """
     return registry.einsum_op.infer((x, equation))
 
@@ -2137,7 +2136,7 @@ def einsum_grad(
 ) -> Result[views.XInnerCacheOutGradTensors, views.XGradTensors2]:
     """The gradient of `einsum`.
 
-    No kernel serves the rule EinsumGradInferSpmd, so every tensor is replicated.
+    Rule: EinsumGradInferSpmd
     """
     return registry.einsum_grad_op.infer((x, inner_cache, out_grad, equation))
 
@@ -2152,7 +2151,7 @@ def fused_gemm_epilogue(
 ) -> Result[views.XYBiasTensors, views.OutReserveSpaceTensors]:
     """A matrix product, plus bias, through an activation.
 
-    No kernel serves the rule FusedGemmEpilogueInferSpmd, so every tensor is replicated.
+    Rule: FusedGemmEpilogueInferSpmd
     """
     return registry.fused_gemm_epilogue_op.infer((x, y, bias, trans_x, trans_y, activation))
 
@@ -2168,7 +2167,7 @@ def fused_gemm_epilogue_grad(
 ) -> Result[views.XYReserveSpaceTensors, views.XGradYGradBiasGradTensors]:
     """The gradient of `fused_gemm_epilogue`.
 
-    No kernel serves the rule FusedGemmEpilogueGradInferSpmd, so every tensor is replicated.
+    Rule: FusedGemmEpilogueGradInferSpmd
     """
     return registry.fused_gemm_epilogue_grad_op.infer(
         (x, y, reserve_space, out_grad, trans_x, trans_y, activation)
@@ -2185,7 +2184,7 @@ def fused_linear_param_grad_add(
 ) -> Result[views.XDoutDweightTensors, views.DweightOutDbiasOutTensors]:
     """The weight and bias gradients of a linear layer, added to running totals.
 
-    No kernel serves the rule FusedLinearParamGradAddInferSpmd, so every tensor is replicated.
+    Rule: FusedLinearParamGradAddInferSpmd
     """
     return registry.fused_linear_param_grad_add_op.infer(
         (x, dout, dweight, dbias, multi_precision, has_bias)
@@ -2215,7 +2214,7 @@ def linear_v2(
 ) -> Result[views.InputWeightBiasTensors, views.OutTensors]:
     """The product of input and weight, plus bias.
 
-    No kernel serves the rule LinearV2InferSpmd, so every tensor is replicated.
+    Rule: LinearV2InferSpmd
     """
     return registry.linear_v2_op.infer((input, weight, bias, transpose_weight))
 
@@ -2229,7 +2228,7 @@ def linear_v2_grad(
 ) -> Result[views.InputWeightBiasTensors2, views.InputGradWeightGradBiasGradTensors]:
     """The gradient of `linear_v2`.
 
-    No kernel serves the rule LinearV2GradInferSpmd, so every tensor is replicated.
+    Rule: LinearV2GradInferSpmd
     """
     return registry.linear_v2_grad_op.infer((input, weight, bias, out_grad, transpose_weight))
 
@@ -2239,7 +2238,7 @@ def matmul(
 ) -> Result[views.XYTensors2, views.OutTensors]:
     """The matrix product of x and y, with broadcast batch axes.
 
-    No kernel serves the rule MatmulInferSpmd, so every tensor is replicated.
+    Rule: MatmulInferSpmd
     """
     return registry.matmul_op.infer((x, y, transpose_x, transpose_y))
 
@@ -2253,7 +2252,7 @@ def matmul_grad(
 ) -> Result[views.XYOutGradTensors2, views.XGradYGradTensors2]:
     """The gradient of `matmul`.
 
-    No kernel serves the rule MatmulGradInferSpmd, so every tensor is replicated.
+    Rule: MatmulGradInferSpmd
     """
     return registry.matmul_grad_op.infer((x, y, out_grad, transpose_x, transpose_y))
 
@@ -2263,7 +2262,7 @@ def all(
 ) -> Result[views.XTensors, views.OutTensors]:
     """Whether every element along the axes is true.
 
-    No kernel serves the rule ReductionAllInferSpmdDynamic, so every tensor is replicated.
+    Rule: ReductionAllInferSpmdDynamic
     """
     return registry.all_op.infer((x, axis, keepdim))
 
@@ -2273,7 +2272,7 @@ def amax(
 ) -> Result[views.XTensors, views.OutTensors]:
     """The maximum along the axes, with its gradient shared among ties.
 
-    No kernel serves the rule ReductionAmaxInferSpmd, so every tensor is replicated.
+    Rule: ReductionAmaxInferSpmd
     """
     return registry.amax_op.infer((x, axis, keepdim))
 
@@ -2288,7 +2287,7 @@ def amax_grad(
 ) -> Result[views.XOutOutGradTensors, views.XGradTensors]:
     """The gradient of `amax`.
 
-    No kernel serves the rule ReductionGradInferSpmd, so every tensor is replicated.
+    Rule: ReductionGradInferSpmd
     """
     return registry.amax_grad_op.infer((x, out, out_grad, axis, keepdim, reduce_all))
 
@@ -2298,7 +2297,7 @@ def amin(
 ) -> Result[views.XTensors, views.OutTensors]:
     """The minimum along the axes, with its gradient shared among ties.
 
-    No kernel serves the rule ReductionAminInferSpmd, so every tensor is replicated.
+    Rule: ReductionAminInferSpmd
     """
     return registry.amin_op.infer((x, axis, keepdim))
 
@@ -2313,7 +2312,7 @@ def amin_grad(
 ) -> Result[views.XOutOutGradTensors, views.XGradTensors]:
     """The gradient of `amin`.
 
-    No kernel serves the rule ReductionGradInferSpmd, so every tensor is replicated.
+    Rule: ReductionGradInferSpmd
     """
     return registry.amin_grad_op.infer((x, out, out_grad, axis, keepdim, reduce_all))
 
@@ -2323,7 +2322,7 @@ def any(
 ) -> Result[views.XTensors, views.OutTensors]:
     """Whether some element along the axes is true.
 
-    No kernel serves the rule ReductionAnyInferSpmdDynamic, so every tensor is replicated.
+    Rule: ReductionAnyInferSpmdDynamic
     """
     return registry.any_op.infer((x, axis, keepdim))
 
@@ -2333,7 +2332,7 @@ def frobenius_norm(
 ) -> Result[views.XTensors, views.OutTensors]:
     """The square root of the sum of squares along the axes.
 
-    No kernel serves the rule FrobeniusNormInferSpmd, so every tensor is replicated.
+    Rule: FrobeniusNormInferSpmd
     """
     return registry.frobenius_norm_op.infer((x, axis, keep_dim, reduce_all))
 
@@ -2348,7 +2347,7 @@ def frobenius_norm_grad(
 ) -> Result[views.XOutOutGradTensors, views.XGradTensors]:
     """The gradient of `frobenius_norm`.
 
-    No kernel serves the rule ReductionGradInferSpmd, so every tensor is replicated.
+    Rule: ReductionGradInferSpmd
     """
     return registry.frobenius_norm_grad_op.infer((x, out, out_grad, axis, keep_dim, reduce_all))
 
@@ -2358,7 +2357,7 @@ def logsumexp(
 ) -> Result[views.XTensors, views.OutTensors]:
     """The logarithm of the sum of exponentials along the axes.
 
-    No kernel serves the rule LogSumExpInferSpmd, so every tensor is replicated.
+    Rule: LogSumExpInferSpmd
     """
     return registry.logsumexp_op.infer((x, axis, keepdim, reduce_all))
 
@@ -2373,7 +2372,7 @@ def logsumexp_grad(
 ) -> Result[views.XOutOutGradTensors, views.XGradTensors]:
     """The gradient of `logsumexp`.
 
-    No kernel serves the rule LogSumExpGradInferSpmd, so every tensor is replicated.
+    Rule: LogSumExpGradInferSpmd
     """
     return registry.logsumexp_grad_op.infer((x, out, out_grad, axis, keepdim, reduce_all))
 
@@ -2383,7 +2382,7 @@ def max(
 ) -> Result[views.XTensors, views.OutTensors]:
     """The maximum along the axes.
 
-    No kernel serves the rule ReductionMaxInferSpmdDynamic, so every tensor is replicated.
+    Rule: ReductionMaxInferSpmdDynamic
     """
     return registry.max_op.infer((x, axis, keepdim))
 
@@ -2398,7 +2397,7 @@ def max_grad(
 ) -> Result[views.XOutOutGradTensors, views.XGradTensors]:
     """The gradient of `max`.
 
-    No kernel serves the rule ReductionGradInferSpmd, so every tensor is replicated.
+    Rule: ReductionGradInferSpmd
     """
     return registry.max_grad_op.infer((x, out, out_grad, axis, keepdim, reduce_all))
 
@@ -2408,7 +2407,7 @@ def mean(
 ) -> Result[views.XTensors, views.OutTensors]:
     """The average along the axes.
 
-    No kernel serves the rule ReductionMeanInferSpmdDynamic, so every tensor is replicated.
+    Rule: ReductionMeanInferSpmdDynamic
     """
     return registry.mean_op.infer((x, axis, keepdim))
 
@@ -2422,7 +2421,7 @@ def mean_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `mean`.
 
-    No kernel serves the rule ReductionGradInferSpmd, so every tensor is replicated.
+    Rule: ReductionGradInferSpmd
     """
     return registry.mean_grad_op.infer((x, out_grad, axis, keepdim, reduce_all))
 
@@ -2430,7 +2429,7 @@ def mean_grad(
 def mean_all(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The average of all elements.
 
-    No kernel serves the rule MeanAllInferSpmd, so every tensor is replicated.
+    Rule: MeanAllInferSpmd
     """
     return registry.mean_all_op.infer((x,))
 
@@ -2440,7 +2439,7 @@ def mean_all_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `mean_all`.
 
-    No kernel serves the rule MeanAllGradInferSpmd, so every tensor is replicated.
+    Rule: MeanAllGradInferSpmd
     """
     return registry.mean_all_grad_op.infer((x, out_grad))
 
@@ -2450,7 +2449,7 @@ def min(
 ) -> Result[views.XTensors, views.OutTensors]:
     """The minimum along the axes.
 
-    No kernel serves the rule ReductionMinInferSpmdDynamic, so every tensor is replicated.
+    Rule: ReductionMinInferSpmdDynamic
     """
     return registry.min_op.infer((x, axis, keepdim))
 
@@ -2465,7 +2464,7 @@ def min_grad(
 ) -> Result[views.XOutOutGradTensors, views.XGradTensors]:
     """The gradient of `min`.
 
-    No kernel serves the rule ReductionGradInferSpmd, so every tensor is replicated.
+    Rule: ReductionGradInferSpmd
     """
     return registry.min_grad_op.infer((x, out, out_grad, axis, keepdim, reduce_all))
 
@@ -2475,7 +2474,7 @@ def nansum(
 ) -> Result[views.XTensors, views.OutTensors]:
     """The sum along the axes, counting NaN as zero.
 
-    No kernel serves the rule NanSumInferSpmd, so every tensor is replicated.
+    Rule: NanSumInferSpmd
     """
     return registry.nansum_op.infer((x, axis, dtype, keepdim))
 
@@ -2489,7 +2488,7 @@ def nansum_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `nansum`.
 
-    No kernel serves the rule ReductionGradInferSpmd, so every tensor is replicated.
+    Rule: ReductionGradInferSpmd
     """
     return registry.nansum_grad_op.infer((x, out_grad, axis, keepdim, reduce_all))
 
@@ -2504,7 +2503,7 @@ def p_norm(
 ) -> Result[views.XTensors, views.OutTensors]:
     """The vector norm of order porder, along one axis or over all elements.
 
-    No kernel serves the rule PNormInferSpmd, so every tensor is replicated.
+    Rule: PNormInferSpmd
     """
     return registry.p_norm_op.infer((x, porder, axis, epsilon, keepdim, asvector))
 
@@ -2521,7 +2520,7 @@ def p_norm_grad(
 ) -> Result[views.XOutOutGradTensors, views.XGradTensors]:
     """The gradient of `p_norm`.
 
-    No kernel serves the rule PNormGradInferSpmd, so every tensor is replicated.
+    Rule: PNormGradInferSpmd
     """
     return registry.p_norm_grad_op.infer(
         (x, out, out_grad, porder, axis, epsilon, keepdim, asvector)
@@ -2533,7 +2532,7 @@ def prod(
 ) -> Result[views.XTensors, views.OutTensors]:
     """The product along the axes.
 
-    No kernel serves the rule ReductionProdInferSpmd, so every tensor is replicated.
+    Rule: ReductionProdInferSpmd
     """
     return registry.prod_op.infer((x, axis, keepdim, reduce_all))
 
@@ -2548,7 +2547,7 @@ def prod_grad(
 ) -> Result[views.XOutOutGradTensors, views.XGradTensors]:
     """The gradient of `prod`.
 
-    No kernel serves the rule ReductionGradInferSpmd, so every tensor is replicated.
+    Rule: ReductionGradInferSpmd
     """
     return registry.prod_grad_op.infer((x, out, out_grad, axis, keepdim, reduce_all))
 
@@ -2556,7 +2555,7 @@ def prod_grad(
 def squared_l2_norm(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The sum of the squares of all elements, with shape [1].
 
-    No kernel serves the rule SquaredL2NormInferSpmd, so every tensor is replicated.
+    Rule: SquaredL2NormInferSpmd
     """
     return registry.squared_l2_norm_op.infer((x,))
 
@@ -2566,7 +2565,7 @@ def squared_l2_norm_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `squared_l2_norm`.
 
-    No kernel serves the rule SquaredL2NormGradInferSpmd, so every tensor is replicated.
+    Rule: SquaredL2NormGradInferSpmd
     """
     return registry.squared_l2_norm_grad_op.infer((x, out_grad))
 
@@ -2576,7 +2575,7 @@ def sum(
 ) -> Result[views.XTensors, views.OutTensors]:
     """The sum along the axes.
 
-    No kernel serves the rule ReductionSumInferSpmdDynamic, so every tensor is replicated.
+    Rule: ReductionSumInferSpmdDynamic
     """
     return registry.sum_op.infer((x, axis, dtype, keepdim))
 
@@ -2590,7 +2589,7 @@ def sum_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `sum`.
 
-    No kernel serves the rule ReductionGradInferSpmd, so every tensor is replicated.
+    Rule: ReductionGradInferSpmd
     """
     return registry.sum_grad_op.infer((x, out_grad, axis, keepdim, reduce_all))
 
@@ -2604,7 +2603,7 @@ def argmax(
 ) -> Result[views.XTensors, views.OutTensors]:
     """The position of the maximum along an axis.
 
-    No kernel serves the rule ArgMaxInferSpmdDynamic, so every tensor is replicated.
+    Rule: ArgMaxInferSpmdDynamic
     """
     return registry.argmax_op.infer((x, axis, keepdims, flatten, dtype))
 
@@ -2618,7 +2617,7 @@ def argmin(
 ) -> Result[views.XTensors, views.OutTensors]:
     """The position of the minimum along an axis.
 
-    No kernel serves the rule ArgMinInferSpmdDynamic, so every tensor is replicated.
+    Rule: ArgMinInferSpmdDynamic
     """
     return registry.argmin_op.infer((x, axis, keepdims, flatten, dtype))
 
@@ -2628,7 +2627,7 @@ def argsort(
 ) -> Result[views.XTensors, views.OutIndicesTensors]:
     """The elements sorted along an axis, and where each came from.
 
-    No kernel serves the rule ArgSortInferSpmd, so every tensor is replicated.
+    Rule: ArgSortInferSpmd
     """
     return registry.argsort_op.infer((x, axis, descending, stable))
 
@@ -2643,7 +2642,7 @@ def argsort_grad(
 ) -> Result[views.IndicesXOutGradTensors, views.XGradTensors]:
     """The gradient of `argsort`.
 
-    No kernel serves the rule ArgSortGradInferSpmd, so every tensor is replicated.
+    Rule: ArgSortGradInferSpmd
     """
     return registry.argsort_grad_op.infer((indices, x, out_grad, axis, descending, stable))
 
@@ -2653,7 +2652,7 @@ def cummax(
 ) -> Result[views.XTensors, views.OutIndicesTensors]:
     """The running maximum along an axis, and its positions.
 
-    No kernel serves the rule CummaxInferSpmd, so every tensor is replicated.
+    Rule: CummaxInferSpmd
     """
     return registry.cummax_op.infer((x, axis, dtype))
 
@@ -2667,7 +2666,7 @@ def cummax_grad(
 ) -> Result[views.XIndicesOutGradTensors, views.XGradTensors]:
     """The gradient of `cummax`.
 
-    No kernel serves the rule CummaxGradInferSpmd, so every tensor is replicated.
+    Rule: CummaxGradInferSpmd
     """
     return registry.cummax_grad_op.infer((x, indices, out_grad, axis, dtype))
 
@@ -2677,7 +2676,7 @@ def cummin(
 ) -> Result[views.XTensors, views.OutIndicesTensors]:
     """The running minimum along an axis, and its positions.
 
-    No kernel serves the rule CumminInferSpmd, so every tensor is replicated.
+    Rule: CumminInferSpmd
     """
     return registry.cummin_op.infer((x, axis, dtype))
 
@@ -2691,7 +2690,7 @@ def cummin_grad(
 ) -> Result[views.XIndicesOutGradTensors, views.XGradTensors]:
     """The gradient of `cummin`.
 
-    No kernel serves the rule CumminGradInferSpmd, so every tensor is replicated.
+    Rule: CumminGradInferSpmd
     """
     return registry.cummin_grad_op.infer((x, indices, out_grad, axis, dtype))
 
@@ -2705,7 +2704,7 @@ def cumsum(
 ) -> Result[views.XTensors, views.OutTensors]:
     """The running sum along an axis.
 
-    No kernel serves the rule CumSumInferSpmdDynamic, so every tensor is replicated.
+    Rule: CumSumInferSpmdDynamic
     """
     return registry.cumsum_op.infer((x, axis, flatten, exclusive, reverse))
 
@@ -2720,7 +2719,7 @@ def cumsum_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `cumsum`.
 
-    No kernel serves the rule CumSumGradInferSpmd, so every tensor is replicated.
+    Rule: CumSumGradInferSpmd
     """
     return registry.cumsum_grad_op.infer((x, out_grad, axis, flatten, exclusive, reverse))
 
@@ -2728,7 +2727,7 @@ def cumsum_grad(
 def nonzero(condition: TensorSpec) -> Result[views.ConditionTensors, views.OutTensors]:
     """The coordinates of the elements that are not zero, one row each.
 
-    No kernel serves the rule NonZeroInferSpmd, so every tensor is replicated.
+    Rule: NonZeroInferSpmd
     """
     return registry.nonzero_op.infer((condition,))
 
@@ -2738,7 +2737,7 @@ def topk(
 ) -> Result[views.XTensors, views.OutIndicesTensors]:
     """The k largest or smallest elements along an axis, and their positions.
 
-    No kernel serves the rule TopkInferSpmdDynamic, so every tensor is replicated.
+    Rule: TopkInferSpmdDynamic
     """
     return registry.topk_op.infer((x, k, axis, largest, sorted))
 
@@ -2754,7 +2753,7 @@ def topk_grad(
 ) -> Result[views.XIndicesOutGradTensors, views.XGradTensors]:
     """The gradient of `topk`.
 
-    No kernel serves the rule TopkGradInferSpmdDynamic, so every tensor is replicated.
+    Rule: TopkGradInferSpmdDynamic
     """
     return registry.topk_grad_op.infer((x, indices, out_grad, k, axis, largest, sorted))
 
@@ -2769,7 +2768,7 @@ def unique(
 ) -> Result[views.XTensors, views.OutIndicesInverseTensors]:
     """The distinct elements, or the distinct slices along an axis, in order.
 
-    No kernel serves the rule UniqueInferSpmd, so every tensor is replicated.
+    Rule: UniqueInferSpmd
     """
     return registry.unique_op.infer((x, return_index, return_inverse, return_counts, axis, dtype))
 
@@ -2784,8 +2783,7 @@ def c_softmax_with_cross_entropy(
 ) -> Result[views.LogitsLabelTensors, views.SoftmaxLossTensors]:
     """Softmax and cross entropy over a last axis that may be sharded.
 
-    No kernel serves the rule CSoftmaxWithCrossEntropyInferSpmd, so every tensor is
-    replicated.
+    Rule: CSoftmaxWithCrossEntropyInferSpmd
     """
     return registry.c_softmax_with_cross_entropy_op.infer(
         (logits, label, ignore_index, ring_id, rank, nranks)
@@ -2803,7 +2801,7 @@ def c_softmax_with_cross_entropy_grad(
 ) -> Result[views.SoftmaxLabelLossGradTensors, views.LogitsGradTensors]:
     """The gradient of `c_softmax_with_cross_entropy`.
 
-    No kernel serves the rule CSoftmaxWithCrossEntropyGradSpmd, so every tensor is replicated.
+    Rule: CSoftmaxWithCrossEntropyGradSpmd
     """
     return registry.c_softmax_with_cross_entropy_grad_op.infer(
         (softmax, label, loss_grad, ignore_index, ring_id, rank, nranks)
@@ -2822,8 +2820,7 @@ def c_softmax_with_multi_label_cross_entropy(
 ) -> Result[views.LogitsLabelSmoothWeightTensors, views.SoftmaxLossTensors]:
     """Vocabulary-parallel cross entropy with several weighted labels a row.
 
-    No kernel serves the rule CSoftmaxWithMultiLabelCrossEntropyInferSpmd, so every tensor is
-    replicated.
+    Rule: CSoftmaxWithMultiLabelCrossEntropyInferSpmd
     """
     return registry.c_softmax_with_multi_label_cross_entropy_op.infer(
         (logits, label, smooth_weight, ignore_index, sum_multi_label_loss, ring_id, rank, nranks)
@@ -2843,8 +2840,7 @@ def c_softmax_with_multi_label_cross_entropy_grad(
 ) -> Result[views.SoftmaxLabelSmoothWeightTensors, views.LogitsGradTensors]:
     """The gradient of `c_softmax_with_multi_label_cross_entropy`.
 
-    No kernel serves the rule CSoftmaxWithMultiLabelCrossEntropyGradSpmd, so every tensor is
-    replicated.
+    Rule: CSoftmaxWithMultiLabelCrossEntropyGradSpmd
     """
     return registry.c_softmax_with_multi_label_cross_entropy_grad_op.infer(
         (
@@ -2872,7 +2868,7 @@ def cross_entropy_with_softmax(
 ) -> Result[views.InputLabelTensors, views.SoftmaxLossTensors]:
     """The softmax of input, and its cross entropy with hard or soft labels.
 
-    No kernel serves the rule CrossEntropyWithSoftmaxInferSpmd, so every tensor is replicated.
+    Rule: CrossEntropyWithSoftmaxInferSpmd
     """
     return registry.cross_entropy_with_softmax_op.infer(
         (input, label, soft_label, use_softmax, numeric_stable_mode, ignore_index, axis)
@@ -2891,8 +2887,7 @@ def cross_entropy_with_softmax_grad(
 ) -> Result[views.LabelSoftmaxLossGradTensors, views.InputGradTensors]:
     """The gradient of `cross_entropy_with_softmax`.
 
-    No kernel serves the rule CrossEntropyWithSoftmaxGradInferSpmd, so every tensor is
-    replicated.
+    Rule: CrossEntropyWithSoftmaxGradInferSpmd
     """
     return registry.cross_entropy_with_softmax_grad_op.infer(
         (
@@ -2913,7 +2908,7 @@ def label_smooth(
 ) -> Result[views.LabelPriorDistTensors, views.OutTensors]:
     """The labels, mixed with a prior or uniform distribution.
 
-    No kernel serves the rule LabelSmoothInferSpmd, so every tensor is replicated.
+    Rule: LabelSmoothInferSpmd
     """
     return registry.label_smooth_op.infer((label, prior_dist, epsilon))
 
@@ -2923,7 +2918,7 @@ def label_smooth_grad(
 ) -> Result[views.OutGradTensors, views.LabelGradTensors]:
     """The gradient of `label_smooth`.
 
-    No kernel serves the rule LabelSmoothGradInferSpmd, so every tensor is replicated.
+    Rule: LabelSmoothGradInferSpmd
     """
     return registry.label_smooth_grad_op.infer((out_grad, epsilon))
 
@@ -2931,7 +2926,7 @@ def label_smooth_grad(
 def log_softmax(x: TensorSpec, axis: int = -1) -> Result[views.XTensors, views.OutTensors]:
     """The logarithm of the softmax along an axis.
 
-    No kernel serves the rule SoftmaxInferSpmd, so every tensor is replicated.
+    Rule: SoftmaxInferSpmd
     """
     return registry.log_softmax_op.infer((x, axis))
 
@@ -2941,7 +2936,7 @@ def log_softmax_grad(
 ) -> Result[views.OutOutGradTensors, views.XGradTensors]:
     """The gradient of `log_softmax`.
 
-    No kernel serves the rule SoftmaxGradInferSpmd, so every tensor is replicated.
+    Rule: SoftmaxGradInferSpmd
     """
     return registry.log_softmax_grad_op.infer((out, out_grad, axis))
 
@@ -2949,7 +2944,7 @@ def log_softmax_grad(
 def softmax(x: TensorSpec, axis: int = -1) -> Result[views.XTensors, views.OutTensors]:
     """The exponentials of x, scaled to sum to one along an axis.
 
-    No kernel serves the rule SoftmaxInferSpmd, so every tensor is replicated.
+    Rule: SoftmaxInferSpmd
     """
     return registry.softmax_op.infer((x, axis))
 
@@ -2959,7 +2954,7 @@ def softmax_grad(
 ) -> Result[views.OutOutGradTensors, views.XGradTensors]:
     """The gradient of `softmax`.
 
-    No kernel serves the rule SoftmaxGradInferSpmd, so every tensor is replicated.
+    Rule: SoftmaxGradInferSpmd
     """
     return registry.softmax_grad_op.infer((out, out_grad, axis))
 
@@ -2979,7 +2974,7 @@ def batch_norm(
 ) -> Result[views.XMeanVarianceTensors, views.OutMeanOutVarianceOutTensors]:
     """Batch normalisation in which only the channels stay sharded.
 
-    No kernel serves the rule BatchNormInferSpmd, so every tensor is replicated.
+    Rule: BatchNormInferSpmd
     """
     return registry.batch_norm_op.infer(
         (
@@ -3017,7 +3012,7 @@ def batch_norm_grad(
 ) -> Result[views.XScaleBiasTensors, views.XGradScaleGradBiasGradTensors]:
     """The gradient of `batch_norm`.
 
-    No kernel serves the rule BatchNormGradInferSpmd, so every tensor is replicated.
+    Rule: BatchNormGradInferSpmd
     """
     return registry.batch_norm_grad_op.infer(
         (
@@ -3045,7 +3040,7 @@ def fast_ln(
 ) -> Result[views.XScaleBiasTensors2, views.YMeanInvvarTensors]:
     """Layer normalisation over the last axis.
 
-    No kernel serves the rule FastLnInferSpmd, so every tensor is replicated.
+    Rule: FastLnInferSpmd
     """
     return registry.fast_ln_op.infer((x, scale, bias, epsilon))
 
@@ -3060,7 +3055,7 @@ def fast_ln_grad(
 ) -> Result[views.XScaleMeanTensors, views.XGradScaleGradBiasGradTensors2]:
     """The gradient of `fast_ln`.
 
-    No kernel serves the rule FastLnGradInferSpmd, so every tensor is replicated.
+    Rule: FastLnGradInferSpmd
     """
     return registry.fast_ln_grad_op.infer((x, scale, mean, invvar, y_grad, epsilon))
 
@@ -3070,7 +3065,7 @@ def fused_rms_norm(
 ) -> Result[views.XScaleTensors, views.OutInvvarTensors]:
     """Each row divided by its root mean square, times scale.
 
-    No kernel serves the rule RmsNormInferSpmd, so every tensor is replicated.
+    Rule: RmsNormInferSpmd
     """
     return registry.fused_rms_norm_op.infer((x, scale, epsilon))
 
@@ -3084,7 +3079,7 @@ def fused_rms_norm_grad(
 ) -> Result[views.XScaleInvvarTensors, views.XGradScaleGradTensors]:
     """The gradient of `fused_rms_norm`.
 
-    No kernel serves the rule RmsNormGradInferSpmd, so every tensor is replicated.
+    Rule: RmsNormGradInferSpmd
     """
     return registry.fused_rms_norm_grad_op.infer((x, scale, invvar, out_grad, epsilon))
 
@@ -3099,7 +3094,7 @@ def group_norm(
 ) -> Result[views.XScaleBiasTensors3, views.YMeanVarianceTensors]:
     """Normalisation of each sample over groups of channels.
 
-    No kernel serves the rule GroupNormInferSpmd, so every tensor is replicated.
+    Rule: GroupNormInferSpmd
     """
     return registry.group_norm_op.infer((x, scale, bias, epsilon, groups, data_format))
 
@@ -3118,7 +3113,7 @@ def group_norm_grad(
 ) -> Result[views.XScaleBiasTensors4, views.XGradScaleGradBiasGradTensors]:
     """The gradient of `group_norm`.
 
-    No kernel serves the rule GroupNormGradInferSpmd, so every tensor is replicated.
+    Rule: GroupNormGradInferSpmd
     """
     return registry.group_norm_grad_op.infer(
         (x, scale, bias, y, mean, variance, y_grad, epsilon, groups, data_format)
@@ -3133,7 +3128,7 @@ def instance_norm(
 ) -> Result[views.XScaleBiasTensors3, views.YSavedMeanSavedVarianceTensors]:
     """Normalisation of each channel of each sample.
 
-    No kernel serves the rule InstanceNormInferSpmd, so every tensor is replicated.
+    Rule: InstanceNormInferSpmd
     """
     return registry.instance_norm_op.infer((x, scale, bias, epsilon))
 
@@ -3149,7 +3144,7 @@ def instance_norm_grad(
 ) -> Result[views.XScaleBiasTensors5, views.XGradScaleGradBiasGradTensors]:
     """The gradient of `instance_norm`.
 
-    No kernel serves the rule InstanceNormGradInferSpmd, so every tensor is replicated.
+    Rule: InstanceNormGradInferSpmd
     """
     return registry.instance_norm_grad_op.infer(
         (x, scale, bias, saved_mean, saved_variance, y_grad, epsilon)
@@ -3165,7 +3160,7 @@ def layer_norm(
 ) -> Result[views.XScaleBiasTensors3, views.OutMeanVarianceTensors]:
     """Normalisation over the axes from begin_norm_axis on, with flat statistics.
 
-    No kernel serves the rule LayerNormInferSpmd, so every tensor is replicated.
+    Rule: LayerNormInferSpmd
     """
     return registry.layer_norm_op.infer((x, scale, bias, epsilon, begin_norm_axis))
 
@@ -3182,7 +3177,7 @@ def layer_norm_grad(
 ) -> Result[views.XScaleBiasTensors6, views.XGradScaleGradBiasGradTensors]:
     """The gradient of `layer_norm`.
 
-    No kernel serves the rule LayerNormGradInferSpmd, so every tensor is replicated.
+    Rule: LayerNormGradInferSpmd
     """
     return registry.layer_norm_grad_op.infer(
         (x, scale, bias, mean, variance, out_grad, epsilon, begin_norm_axis)
@@ -3204,7 +3199,7 @@ def native_batch_norm(
 ) -> Result[views.XMeanVarianceTensors, views.OutMeanOutVarianceOutTensors]:
     """Batch normalisation in which the batch stays sharded and devices pool their statistics.
 
-    No kernel serves the rule NativeBatchNormInferSpmd, so every tensor is replicated.
+    Rule: NativeBatchNormInferSpmd
     """
     return registry.native_batch_norm_op.infer(
         (
@@ -3242,7 +3237,7 @@ def native_batch_norm_grad(
 ) -> Result[views.XScaleBiasTensors, views.XGradScaleGradBiasGradTensors]:
     """The gradient of `native_batch_norm`.
 
-    No kernel serves the rule NativeBatchNormGradInferSpmd, so every tensor is replicated.
+    Rule: NativeBatchNormGradInferSpmd
     """
     return registry.native_batch_norm_grad_op.infer(
         (
@@ -3274,7 +3269,7 @@ def native_layer_norm(
 ) -> Result[views.XScaleBiasTensors3, views.OutMeanVarianceTensors]:
     """Layer normalisation whose statistics keep the leading axes, which all stay sharded.
 
-    No kernel serves the rule NativeLayerNormInferSpmd, so every tensor is replicated.
+    Rule: NativeLayerNormInferSpmd
     """
     return registry.native_layer_norm_op.infer((x, scale, bias, epsilon, begin_norm_axis))
 
@@ -3291,7 +3286,7 @@ def native_layer_norm_grad(
 ) -> Result[views.XScaleBiasTensors6, views.XGradScaleGradBiasGradTensors]:
     """The gradient of `native_layer_norm`.
 
-    No kernel serves the rule NativeLayerNormGradInferSpmd, so every tensor is replicated.
+    Rule: NativeLayerNormGradInferSpmd
     """
     return registry.native_layer_norm_grad_op.infer(
         (x, scale, bias, mean, variance, out_grad, epsilon, begin_norm_axis)
@@ -3313,7 +3308,7 @@ def sync_batch_norm_(
 ) -> Result[views.XMeanVarianceTensors2, views.OutMeanOutVarianceOutTensors]:
     """Batch normalisation that updates its running statistics in place.
 
-    No kernel serves the rule BatchNormInferSpmd, so every tensor is replicated.
+    Rule: BatchNormInferSpmd
     """
     return registry.sync_batch_norm__op.infer(
         (
@@ -3349,7 +3344,7 @@ def sync_batch_norm_grad(
 ) -> Result[views.XScaleBiasTensors7, views.XGradScaleGradBiasGradTensors2]:
     """The gradient of `sync_batch_norm_`.
 
-    No kernel serves the rule BatchNormGradInferSpmd, so every tensor is replicated.
+    Rule: BatchNormGradInferSpmd
     """
     return registry.sync_batch_norm_grad_op.infer(
         (
@@ -3375,7 +3370,7 @@ def flatten(
 ) -> Result[views.XTensors, views.OutTensors]:
     """The tensor with the axes from start_axis to stop_axis merged.
 
-    No kernel serves the rule FlattenInferSpmd, so every tensor is replicated.
+    Rule: FlattenInferSpmd
     """
     return registry.flatten_op.infer((x, start_axis, stop_axis))
 
@@ -3385,7 +3380,7 @@ def flatten_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `flatten`.
 
-    No kernel serves the rule FlattenGradInferSpmd, so every tensor is replicated.
+    Rule: FlattenGradInferSpmd
     """
     return registry.flatten_grad_op.infer((x, out_grad))
 
@@ -3395,7 +3390,7 @@ def legacy_reshape(
 ) -> Result[views.XTensors, views.OutTensors]:
     """The static graph's older name for reshape.
 
-    No kernel serves the rule ReshapeInferSpmd, so every tensor is replicated.
+    Rule: ReshapeInferSpmd
     """
     return registry.legacy_reshape_op.infer((x, shape))
 
@@ -3405,7 +3400,7 @@ def legacy_reshape_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `legacy_reshape`.
 
-    No kernel serves the rule ReshapeGradInferSpmd, so every tensor is replicated.
+    Rule: ReshapeGradInferSpmd
     """
     return registry.legacy_reshape_grad_op.infer((x, out_grad))
 
@@ -3413,7 +3408,7 @@ def legacy_reshape_grad(
 def reshape(x: TensorSpec, shape: Sequence[int] | int) -> Result[views.XTensors, views.OutTensors]:
     """The same elements in a new shape, where 0 copies a size and -1 takes the rest.
 
-    No kernel serves the rule ReshapeInferSpmd, so every tensor is replicated.
+    Rule: ReshapeInferSpmd
     """
     return registry.reshape_op.infer((x, shape))
 
@@ -3423,7 +3418,7 @@ def reshape_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `reshape`.
 
-    No kernel serves the rule ReshapeGradInferSpmd, so every tensor is replicated.
+    Rule: ReshapeGradInferSpmd
     """
     return registry.reshape_grad_op.infer((x, out_grad))
 
@@ -3433,7 +3428,7 @@ def squeeze(
 ) -> Result[views.XTensors, views.OutXshapeTensors]:
     """The tensor without the given axes of size 1, or without all of them.
 
-    No kernel serves the rule SqueezeInferSpmd, so every tensor is replicated.
+    Rule: SqueezeInferSpmd
     """
     return registry.squeeze_op.infer((x, axis))
 
@@ -3443,7 +3438,7 @@ def squeeze_grad(
 ) -> Result[views.XshapeOutGradTensors, views.XGradTensors]:
     """The gradient of `squeeze`.
 
-    No kernel serves the rule SqueezeGradInferSpmd, so every tensor is replicated.
+    Rule: SqueezeGradInferSpmd
     """
     return registry.squeeze_grad_op.infer((xshape, out_grad, axis))
 
@@ -3453,7 +3448,7 @@ def unsqueeze(
 ) -> Result[views.XTensors, views.OutXshapeTensors]:
     """The tensor with axes of size 1 inserted.
 
-    No kernel serves the rule UnsqueezeInferSpmd, so every tensor is replicated.
+    Rule: UnsqueezeInferSpmd
     """
     return registry.unsqueeze_op.infer((x, axis))
 
@@ -3463,7 +3458,7 @@ def unsqueeze_grad(
 ) -> Result[views.XshapeOutGradTensors, views.XGradTensors]:
     """The gradient of `unsqueeze`.
 
-    No kernel serves the rule UnsqueezeGradInferSpmd, so every tensor is replicated.
+    Rule: UnsqueezeGradInferSpmd
     """
     return registry.unsqueeze_grad_op.infer((xshape, out_grad, axis))
 
@@ -3473,7 +3468,7 @@ def expand(
 ) -> Result[views.XTensors, views.OutTensors]:
     """The tensor broadcast to shape, where -1 keeps a size.
 
-    No kernel serves the rule ExpandInferSpmd, so every tensor is replicated.
+    Rule: ExpandInferSpmd
     """
     return registry.expand_op.infer((x, shape))
 
@@ -3483,7 +3478,7 @@ def expand_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `expand`.
 
-    No kernel serves the rule ExpandGradInferSpmd, so every tensor is replicated.
+    Rule: ExpandGradInferSpmd
     """
     return registry.expand_grad_op.infer((x, out_grad, shape))
 
@@ -3493,7 +3488,7 @@ def expand_as(
 ) -> Result[views.XYTensors, views.OutTensors]:
     """The tensor broadcast to the shape of y, or to target_shape.
 
-    No kernel serves the rule ExpandAsInferSpmd, so every tensor is replicated.
+    Rule: ExpandAsInferSpmd
     """
     return registry.expand_as_op.infer((x, y, target_shape))
 
@@ -3503,7 +3498,7 @@ def expand_as_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `expand_as`.
 
-    No kernel serves the rule ExpandAsGradInferSpmd, so every tensor is replicated.
+    Rule: ExpandAsGradInferSpmd
     """
     return registry.expand_as_grad_op.infer((x, out_grad, target_shape))
 
@@ -3511,7 +3506,7 @@ def expand_as_grad(
 def flip(x: TensorSpec, axis: Sequence[int]) -> Result[views.XTensors, views.OutTensors]:
     """The tensor reversed along the axes.
 
-    No kernel serves the rule FlipInferSpmd, so every tensor is replicated.
+    Rule: FlipInferSpmd
     """
     return registry.flip_op.infer((x, axis))
 
@@ -3521,7 +3516,7 @@ def flip_grad(
 ) -> Result[views.OutGradTensors, views.XGradTensors]:
     """The gradient of `flip`.
 
-    No kernel serves the rule FlipGradInferSpmd, so every tensor is replicated.
+    Rule: FlipGradInferSpmd
     """
     return registry.flip_grad_op.infer((out_grad, axis))
 
@@ -3531,7 +3526,7 @@ def pad(
 ) -> Result[views.XTensors, views.OutTensors]:
     """The tensor with pad_value added before and after each axis.
 
-    No kernel serves the rule PadInferSpmdDynamic, so every tensor is replicated.
+    Rule: PadInferSpmdDynamic
     """
     return registry.pad_op.infer((x, paddings, pad_value))
 
@@ -3541,7 +3536,7 @@ def pad_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `pad`.
 
-    No kernel serves the rule PadGradInferSpmdDynamic, so every tensor is replicated.
+    Rule: PadGradInferSpmdDynamic
     """
     return registry.pad_grad_op.infer((x, out_grad, paddings, pad_value))
 
@@ -3551,7 +3546,7 @@ def roll(
 ) -> Result[views.XTensors, views.OutTensors]:
     """The tensor shifted along the axes, wrapping around.
 
-    No kernel serves the rule RollInferSpmdDynamic, so every tensor is replicated.
+    Rule: RollInferSpmdDynamic
     """
     return registry.roll_op.infer((x, shifts, axis))
 
@@ -3561,7 +3556,7 @@ def roll_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `roll`.
 
-    No kernel serves the rule RollGradInferSpmdDynamic, so every tensor is replicated.
+    Rule: RollGradInferSpmdDynamic
     """
     return registry.roll_grad_op.infer((x, out_grad, shifts, axis))
 
@@ -3571,7 +3566,7 @@ def tile(
 ) -> Result[views.XTensors, views.OutTensors]:
     """The tensor repeated along each axis.
 
-    No kernel serves the rule TileInferSpmdDynamic, so every tensor is replicated.
+    Rule: TileInferSpmdDynamic
     """
     return registry.tile_op.infer((x, repeat_times))
 
@@ -3581,7 +3576,7 @@ def tile_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `tile`.
 
-    No kernel serves the rule TileGradInferSpmdDynamic, so every tensor is replicated.
+    Rule: TileGradInferSpmdDynamic
     """
     return registry.tile_grad_op.infer((x, out_grad, repeat_times))
 
@@ -3589,7 +3584,7 @@ def tile_grad(
 def transpose(x: TensorSpec, perm: Sequence[int]) -> Result[views.XTensors, views.OutTensors]:
     """The tensor with its axes in the order perm.
 
-    No kernel serves the rule TransposeInferSpmd, so every tensor is replicated.
+    Rule: TransposeInferSpmd
     """
     return registry.transpose_op.infer((x, perm))
 
@@ -3599,7 +3594,7 @@ def transpose_grad(
 ) -> Result[views.OutGradTensors, views.XGradTensors]:
     """The gradient of `transpose`.
 
-    No kernel serves the rule TransposeGradInferSpmd, so every tensor is replicated.
+    Rule: TransposeGradInferSpmd
     """
     return registry.transpose_grad_op.infer((out_grad, perm))
 
@@ -3607,7 +3602,7 @@ def transpose_grad(
 def tril(x: TensorSpec, diagonal: int = 0) -> Result[views.XTensors, views.OutTensors]:
     """Each matrix with the elements above a diagonal zeroed.
 
-    No kernel serves the rule TriuInferSpmd, so every tensor is replicated.
+    Rule: TriuInferSpmd
     """
     return registry.tril_op.infer((x, diagonal))
 
@@ -3617,7 +3612,7 @@ def tril_grad(
 ) -> Result[views.OutGradTensors, views.XGradTensors]:
     """The gradient of `tril`.
 
-    No kernel serves the rule TriuGradInferSpmd, so every tensor is replicated.
+    Rule: TriuGradInferSpmd
     """
     return registry.tril_grad_op.infer((out_grad, diagonal))
 
@@ -3627,7 +3622,7 @@ def tril_triu(
 ) -> Result[views.XTensors, views.OutTensors]:
     """The lower or the upper triangle of each matrix.
 
-    No kernel serves the rule TrilTriuInferSpmd, so every tensor is replicated.
+    Rule: TrilTriuInferSpmd
     """
     return registry.tril_triu_op.infer((x, diagonal, lower))
 
@@ -3637,7 +3632,7 @@ def tril_triu_grad(
 ) -> Result[views.OutGradTensors, views.XGradTensors]:
     """The gradient of `tril_triu`.
 
-    No kernel serves the rule TrilTriuGradInferSpmd, so every tensor is replicated.
+    Rule: TrilTriuGradInferSpmd
     """
     return registry.tril_triu_grad_op.infer((out_grad, diagonal, lower))
 
@@ -3645,7 +3640,7 @@ def tril_triu_grad(
 def triu(x: TensorSpec, diagonal: int = 0) -> Result[views.XTensors, views.OutTensors]:
     """Each matrix with the elements below a diagonal zeroed.
 
-    No kernel serves the rule TriuInferSpmd, so every tensor is replicated.
+    Rule: TriuInferSpmd
     """
     return registry.triu_op.infer((x, diagonal))
 
@@ -3655,7 +3650,7 @@ def triu_grad(
 ) -> Result[views.OutGradTensors, views.XGradTensors]:
     """The gradient of `triu`.
 
-    No kernel serves the rule TriuGradInferSpmd, so every tensor is replicated.
+    Rule: TriuGradInferSpmd
     """
     return registry.triu_grad_op.infer((out_grad, diagonal))
 
@@ -3663,7 +3658,7 @@ def triu_grad(
 def concat(x: Sequence[TensorSpec], axis: float = 0) -> Result[views.XTensors2, views.OutTensors]:
     """The tensors joined along an existing axis.
 
-    No kernel serves the rule ConcatInferSpmdDynamic, so every tensor is replicated.
+    Rule: ConcatInferSpmdDynamic
     """
     return registry.concat_op.infer((x, axis))
 
@@ -3673,7 +3668,7 @@ def concat_grad(
 ) -> Result[views.XOutGradTensors2, views.XGradTensors2]:
     """The gradient of `concat`.
 
-    No kernel serves the rule ConcatGradInferSpmdDynamic, so every tensor is replicated.
+    Rule: ConcatGradInferSpmdDynamic
     """
     return registry.concat_grad_op.infer((x, out_grad, axis))
 
@@ -3688,7 +3683,7 @@ def slice(
 ) -> Result[views.InputTensors, views.OutTensors]:
     """The elements from starts to ends along the axes.
 
-    No kernel serves the rule SliceInferSpmdDynamic, so every tensor is replicated.
+    Rule: SliceInferSpmdDynamic
     """
     return registry.slice_op.infer((input, axes, starts, ends, infer_flags, decrease_axis))
 
@@ -3704,7 +3699,7 @@ def slice_grad(
 ) -> Result[views.InputOutGradTensors, views.InputGradTensors]:
     """The gradient of `slice`.
 
-    No kernel serves the rule SliceGradInferSpmdDynamic, so every tensor is replicated.
+    Rule: SliceGradInferSpmdDynamic
     """
     return registry.slice_grad_op.infer(
         (input, out_grad, axes, starts, ends, infer_flags, decrease_axis)
@@ -3716,7 +3711,7 @@ def split(
 ) -> Result[views.XTensors, views.OutTensors2]:
     """The tensor cut along an axis into pieces of the given sizes.
 
-    No kernel serves the rule SplitInferSpmdDynamic, so every tensor is replicated.
+    Rule: SplitInferSpmdDynamic
     """
     return registry.split_op.infer((x, sections, axis))
 
@@ -3726,7 +3721,7 @@ def split_grad(
 ) -> Result[views.OutGradTensors2, views.XGradTensors]:
     """The gradient of `split`.
 
-    No kernel serves the rule SplitGradInferSpmd, so every tensor is replicated.
+    Rule: SplitGradInferSpmd
     """
     return registry.split_grad_op.infer((out_grad, axis))
 
@@ -3736,7 +3731,7 @@ def split_with_num(
 ) -> Result[views.XTensors, views.OutTensors2]:
     """The tensor cut along an axis into num equal pieces.
 
-    No kernel serves the rule SplitWithNumInferSpmdDynamic, so every tensor is replicated.
+    Rule: SplitWithNumInferSpmdDynamic
     """
     return registry.split_with_num_op.infer((x, num, axis))
 
@@ -3746,7 +3741,7 @@ def split_with_num_grad(
 ) -> Result[views.OutGradTensors2, views.XGradTensors]:
     """The gradient of `split_with_num`.
 
-    No kernel serves the rule SplitWithNumGradInferSpmd, so every tensor is replicated.
+    Rule: SplitWithNumGradInferSpmd
     """
     return registry.split_with_num_grad_op.infer((out_grad, axis))
 
@@ -3754,7 +3749,7 @@ def split_with_num_grad(
 def stack(x: Sequence[TensorSpec], axis: int = 0) -> Result[views.XTensors2, views.OutTensors]:
     """The tensors joined along a new axis.
 
-    No kernel serves the rule StackInferSpmd, so every tensor is replicated.
+    Rule: StackInferSpmd
     """
     return registry.stack_op.infer((x, axis))
 
@@ -3764,7 +3759,7 @@ def stack_grad(
 ) -> Result[views.XOutGradTensors2, views.XGradTensors2]:
     """The gradient of `stack`.
 
-    No kernel serves the rule StackGradInferSpmd, so every tensor is replicated.
+    Rule: StackGradInferSpmd
     """
     return registry.stack_grad_op.infer((x, out_grad, axis))
 
@@ -3778,7 +3773,7 @@ def strided_slice(
 ) -> Result[views.XTensors, views.OutTensors]:
     """The elements from starts to ends along the axes, strides apart.
 
-    No kernel serves the rule StridedSliceInferSpmdDynamic, so every tensor is replicated.
+    Rule: StridedSliceInferSpmdDynamic
     """
     return registry.strided_slice_op.infer((x, axes, starts, ends, strides))
 
@@ -3793,7 +3788,7 @@ def strided_slice_grad(
 ) -> Result[views.XOutGradTensors, views.XGradTensors]:
     """The gradient of `strided_slice`.
 
-    No kernel serves the rule StridedSliceGradInferSpmdDynamic, so every tensor is replicated.
+    Rule: StridedSliceGradInferSpmdDynamic
     """
     return registry.strided_slice_grad_op.infer((x, out_grad, axes, starts, ends, strides))
 
@@ -3801,7 +3796,7 @@ def strided_slice_grad(
 def unbind(input: TensorSpec, axis: int = 0) -> Result[views.InputTensors, views.OutTensors2]:
     """The slices along an axis, each without that axis.
 
-    No kernel serves the rule UnbindInferSpmdDynamic, so every tensor is replicated.
+    Rule: UnbindInferSpmdDynamic
     """
     return registry.unbind_op.infer((input, axis))
 
@@ -3811,7 +3806,7 @@ def unbind_grad(
 ) -> Result[views.OutGradTensors2, views.InputGradTensors]:
     """The gradient of `unbind`.
 
-    No kernel serves the rule UnbindGradInferSpmd, so every tensor is replicated.
+    Rule: UnbindGradInferSpmd
     """
     return registry.unbind_grad_op.infer((out_grad, axis))
 
@@ -3821,7 +3816,7 @@ def view_slice(
 ) -> Result[views.InputTensors, views.OutTensors]:
     """A view of the rows from begin_idx up to end_idx.
 
-    No kernel serves the rule ViewSliceInferSpmd, so every tensor is replicated.
+    Rule: ViewSliceInferSpmd
     """
     return registry.view_slice_op.infer((input, begin_idx, end_idx))
 
@@ -3831,7 +3826,7 @@ def c_embedding(
 ) -> Result[views.WeightXTensors, views.OutTensors]:
     """The rows of a table that starts at start_index, and zeros for ids outside it.
 
-    No kernel serves the rule CEmbeddingInferSpmd, so every tensor is replicated.
+    Rule: CEmbeddingInferSpmd
     """
     return registry.c_embedding_op.infer((weight, x, start_index, vocab_size))
 
@@ -3841,7 +3836,7 @@ def c_embedding_grad(
 ) -> Result[views.WeightXOutGradTensors, views.WeightGradTensors]:
     """The gradient of `c_embedding`.
 
-    No kernel serves the rule CEmbeddingGradInferSpmd, so every tensor is replicated.
+    Rule: CEmbeddingGradInferSpmd
     """
     return registry.c_embedding_grad_op.infer((weight, x, out_grad, start_index))
 
@@ -3851,7 +3846,7 @@ def embedding(
 ) -> Result[views.XWeightTensors, views.OutTensors]:
     """The rows of weight that the ids in x name.
 
-    No kernel serves the rule EmbeddingInferSpmd, so every tensor is replicated.
+    Rule: EmbeddingInferSpmd
     """
     return registry.embedding_op.infer((x, weight, padding_idx, sparse))
 
@@ -3865,7 +3860,7 @@ def embedding_grad(
 ) -> Result[views.XWeightOutGradTensors, views.WeightGradTensors]:
     """The gradient of `embedding`.
 
-    No kernel serves the rule EmbeddingGradInferSpmd, so every tensor is replicated.
+    Rule: EmbeddingGradInferSpmd
     """
     return registry.embedding_grad_op.infer((x, weight, out_grad, padding_idx, sparse))
 
@@ -3875,7 +3870,7 @@ def gather(
 ) -> Result[views.XIndexTensors, views.OutTensors]:
     """The slices of x along an axis that index names.
 
-    No kernel serves the rule GatherInferSpmdDynamic, so every tensor is replicated.
+    Rule: GatherInferSpmdDynamic
     """
     return registry.gather_op.infer((x, index, axis))
 
@@ -3885,7 +3880,7 @@ def gather_grad(
 ) -> Result[views.XIndexOutGradTensors, views.XGradTensors]:
     """The gradient of `gather`.
 
-    No kernel serves the rule GatherGradInferSpmd, so every tensor is replicated.
+    Rule: GatherGradInferSpmd
     """
     return registry.gather_grad_op.infer((x, index, out_grad, axis))
 
@@ -3893,7 +3888,7 @@ def gather_grad(
 def gather_nd(x: TensorSpec, index: TensorSpec) -> Result[views.XIndexTensors, views.OutTensors]:
     """The slices of x at the coordinates in the last axis of index.
 
-    No kernel serves the rule GatherNdInferSpmd, so every tensor is replicated.
+    Rule: GatherNdInferSpmd
     """
     return registry.gather_nd_op.infer((x, index))
 
@@ -3903,7 +3898,7 @@ def gather_nd_grad(
 ) -> Result[views.XIndexOutGradTensors, views.XGradTensors]:
     """The gradient of `gather_nd`.
 
-    No kernel serves the rule GatherNdGradInferSpmd, so every tensor is replicated.
+    Rule: GatherNdGradInferSpmd
     """
     return registry.gather_nd_grad_op.infer((x, index, out_grad))
 
@@ -3913,7 +3908,7 @@ def index_put(
 ) -> Result[views.XIndicesValueTensors, views.OutTensors]:
     """The tensor with value written or added at the indices.
 
-    No kernel serves the rule IndexPutInferSpmd, so every tensor is replicated.
+    Rule: IndexPutInferSpmd
     """
     return registry.index_put_op.infer((x, indices, value, accumulate))
 
@@ -3927,7 +3922,7 @@ def index_put_grad(
 ) -> Result[views.XIndicesValueTensors2, views.XGradValueGradTensors]:
     """The gradient of `index_put`.
 
-    No kernel serves the rule IndexPutGradInferSpmd, so every tensor is replicated.
+    Rule: IndexPutGradInferSpmd
     """
     return registry.index_put_grad_op.infer((x, indices, value, out_grad, accumulate))
 
@@ -3937,7 +3932,7 @@ def index_select(
 ) -> Result[views.XIndexTensors, views.OutTensors]:
     """The slices of x along an axis that a 1-D index names.
 
-    No kernel serves the rule IndexSelectInferSpmd, so every tensor is replicated.
+    Rule: IndexSelectInferSpmd
     """
     return registry.index_select_op.infer((x, index, axis))
 
@@ -3947,7 +3942,7 @@ def index_select_grad(
 ) -> Result[views.XIndexOutGradTensors, views.XGradTensors]:
     """The gradient of `index_select`.
 
-    No kernel serves the rule IndexSelectGradInferSpmd, so every tensor is replicated.
+    Rule: IndexSelectGradInferSpmd
     """
     return registry.index_select_grad_op.infer((x, index, out_grad, axis))
 
@@ -3955,7 +3950,7 @@ def index_select_grad(
 def one_hot(x: TensorSpec, num_classes: int) -> Result[views.XTensors, views.OutTensors]:
     """A new last axis that holds one at each id and zero elsewhere.
 
-    No kernel serves the rule OneHotInferSpmdDynamic, so every tensor is replicated.
+    Rule: OneHotInferSpmdDynamic
     """
     return registry.one_hot_op.infer((x, num_classes))
 
@@ -3970,7 +3965,7 @@ def put_along_axis(
 ) -> Result[views.ArrIndicesValuesTensors, views.OutTensors]:
     """The tensor with values written or combined at the indices along an axis.
 
-    No kernel serves the rule PutAlongAxisInferSpmd, so every tensor is replicated.
+    Rule: PutAlongAxisInferSpmd
     """
     return registry.put_along_axis_op.infer((arr, indices, values, axis, reduce, include_self))
 
@@ -3987,7 +3982,7 @@ def put_along_axis_grad(
 ) -> Result[views.ArrIndicesValuesTensors2, views.ArrGradValuesGradTensors]:
     """The gradient of `put_along_axis`.
 
-    No kernel serves the rule PutAlongAxisGradInferSpmd, so every tensor is replicated.
+    Rule: PutAlongAxisGradInferSpmd
     """
     return registry.put_along_axis_grad_op.infer(
         (arr, indices, values, out, out_grad, axis, reduce, include_self)
@@ -3999,7 +3994,7 @@ def scatter(
 ) -> Result[views.XIndexUpdatesTensors, views.OutTensors]:
     """The tensor with the rows that index names replaced by updates.
 
-    No kernel serves the rule ScatterInferSpmd, so every tensor is replicated.
+    Rule: ScatterInferSpmd
     """
     return registry.scatter_op.infer((x, index, updates, overwrite))
 
@@ -4009,7 +4004,7 @@ def scatter_grad(
 ) -> Result[views.IndexUpdatesOutGradTensors, views.XGradUpdatesGradTensors]:
     """The gradient of `scatter`.
 
-    No kernel serves the rule ScatterGradInferSpmd, so every tensor is replicated.
+    Rule: ScatterGradInferSpmd
     """
     return registry.scatter_grad_op.infer((index, updates, out_grad, overwrite))
 
@@ -4019,7 +4014,7 @@ def scatter_nd_add(
 ) -> Result[views.XIndexUpdatesTensors, views.OutTensors]:
     """The tensor with updates added at the coordinates in index.
 
-    No kernel serves the rule ScatterNdAddInferSpmd, so every tensor is replicated.
+    Rule: ScatterNdAddInferSpmd
     """
     return registry.scatter_nd_add_op.infer((x, index, updates))
 
@@ -4029,7 +4024,7 @@ def scatter_nd_add_grad(
 ) -> Result[views.IndexUpdatesOutGradTensors, views.XGradUpdatesGradTensors]:
     """The gradient of `scatter_nd_add`.
 
-    No kernel serves the rule ScatterNdAddGradInferSpmd, so every tensor is replicated.
+    Rule: ScatterNdAddGradInferSpmd
     """
     return registry.scatter_nd_add_grad_op.infer((index, updates, out_grad))
 
@@ -4039,7 +4034,7 @@ def take_along_axis(
 ) -> Result[views.ArrIndicesTensors, views.OutTensors]:
     """The elements at the indices along an axis.
 
-    No kernel serves the rule TakeAlongAxisInferSpmd, so every tensor is replicated.
+    Rule: TakeAlongAxisInferSpmd
     """
     return registry.take_along_axis_op.infer((arr, indices, axis))
 
@@ -4049,7 +4044,7 @@ def take_along_axis_grad(
 ) -> Result[views.ArrIndicesOutGradTensors, views.ArrGradTensors]:
     """The gradient of `take_along_axis`.
 
-    No kernel serves the rule TakeAlongAxisGradInferSpmd, so every tensor is replicated.
+    Rule: TakeAlongAxisGradInferSpmd
     """
     return registry.take_along_axis_grad_op.infer((arr, indices, out_grad, axis))
 
@@ -4066,7 +4061,7 @@ def conv2d(
 ) -> Result[views.InputFilterTensors, views.OutTensors]:
     """The convolution of a batch of images.
 
-    No kernel serves the rule Conv2dInferSpmd, so every tensor is replicated.
+    Rule: Conv2dInferSpmd
     """
     return registry.conv2d_op.infer(
         (input, filter, strides, paddings, padding_algorithm, dilations, groups, data_format)
@@ -4086,7 +4081,7 @@ def conv2d_grad(
 ) -> Result[views.InputFilterOutGradTensors, views.InputGradFilterGradTensors]:
     """The gradient of `conv2d`.
 
-    No kernel serves the rule Conv2dGradInferSpmd, so every tensor is replicated.
+    Rule: Conv2dGradInferSpmd
     """
     return registry.conv2d_grad_op.infer(
         (
@@ -4117,7 +4112,7 @@ def conv2d_transpose(
 ) -> Result[views.XFilterTensors, views.OutTensors]:
     """The transposed convolution of a batch of images.
 
-    No kernel serves the rule Conv2dTransposeInferSpmd, so every tensor is replicated.
+    Rule: Conv2dTransposeInferSpmd
     """
     return registry.conv2d_transpose_op.infer(
         (
@@ -4150,7 +4145,7 @@ def conv2d_transpose_grad(
 ) -> Result[views.XFilterOutGradTensors, views.XGradFilterGradTensors]:
     """The gradient of `conv2d_transpose`.
 
-    No kernel serves the rule Conv2dTransposeGradInferSpmd, so every tensor is replicated.
+    Rule: Conv2dTransposeGradInferSpmd
     """
     return registry.conv2d_transpose_grad_op.infer(
         (
@@ -4181,7 +4176,7 @@ def conv3d(
 ) -> Result[views.InputFilterTensors, views.OutTensors]:
     """The convolution of a batch of volumes.
 
-    No kernel serves the rule Conv3dInferSpmd, so every tensor is replicated.
+    Rule: Conv3dInferSpmd
     """
     return registry.conv3d_op.infer(
         (input, filter, strides, paddings, padding_algorithm, groups, dilations, data_format)
@@ -4201,7 +4196,7 @@ def conv3d_grad(
 ) -> Result[views.InputFilterOutGradTensors, views.InputGradFilterGradTensors]:
     """The gradient of `conv3d`.
 
-    No kernel serves the rule Conv3dGradInferSpmd, so every tensor is replicated.
+    Rule: Conv3dGradInferSpmd
     """
     return registry.conv3d_grad_op.infer(
         (
@@ -4230,7 +4225,7 @@ def depthwise_conv2d(
 ) -> Result[views.InputFilterTensors, views.OutTensors]:
     """A 2-D convolution that filters each channel by itself.
 
-    No kernel serves the rule DepthwiseConv2dInferSpmd, so every tensor is replicated.
+    Rule: DepthwiseConv2dInferSpmd
     """
     return registry.depthwise_conv2d_op.infer(
         (input, filter, strides, paddings, padding_algorithm, groups, dilations, data_format)
@@ -4250,7 +4245,7 @@ def depthwise_conv2d_grad(
 ) -> Result[views.InputFilterOutGradTensors, views.InputGradFilterGradTensors]:
     """The gradient of `depthwise_conv2d`.
 
-    No kernel serves the rule DepthwiseConv2dGradInferSpmd, so every tensor is replicated.
+    Rule: DepthwiseConv2dGradInferSpmd
     """
     return registry.depthwise_conv2d_grad_op.infer(
         (
@@ -4282,7 +4277,7 @@ def pool2d(
 ) -> Result[views.XTensors, views.OutTensors]:
     """The maximum or average of each window of an image.
 
-    No kernel serves the rule Pool2dInferSpmd, so every tensor is replicated.
+    Rule: Pool2dInferSpmd
     """
     return registry.pool2d_op.infer(
         (
@@ -4318,7 +4313,7 @@ def pool2d_grad(
 ) -> Result[views.XOutOutGradTensors, views.XGradTensors]:
     """The gradient of `pool2d`.
 
-    No kernel serves the rule Pool2dGradInferSpmd, so every tensor is replicated.
+    Rule: Pool2dGradInferSpmd
     """
     return registry.pool2d_grad_op.infer(
         (
@@ -4351,7 +4346,7 @@ def roi_align(
 ) -> Result[views.XBoxesBoxesNumTensors, views.OutTensors]:
     """A grid of bilinear samples, averaged, from each box of an image.
 
-    No kernel serves the rule RoiAlignInferSpmd, so every tensor is replicated.
+    Rule: RoiAlignInferSpmd
     """
     return registry.roi_align_op.infer(
         (x, boxes, boxes_num, pooled_height, pooled_width, spatial_scale, sampling_ratio, aligned)
@@ -4371,7 +4366,7 @@ def roi_align_grad(
 ) -> Result[views.XBoxesBoxesNumTensors2, views.XGradTensors]:
     """The gradient of `roi_align`.
 
-    No kernel serves the rule RoiAlignGradInferSpmd, so every tensor is replicated.
+    Rule: RoiAlignGradInferSpmd
     """
     return registry.roi_align_grad_op.infer(
         (
@@ -4402,7 +4397,7 @@ def flash_attn(
 ) -> Result[views.QKVTensors, views.OutSoftmaxSoftmaxLseTensors]:
     """Attention over tensors laid out as [batch, seq, heads, dim].
 
-    No kernel serves the rule FlashAttInferSpmd, so every tensor is replicated.
+    Rule: FlashAttInferSpmd
     """
     return registry.flash_attn_op.infer(
         (q, k, v, fixed_seed_offset, attn_mask, dropout, causal, return_softmax, is_test, rng_name)
@@ -4423,7 +4418,7 @@ def flash_attn_grad(
 ) -> Result[views.QKVTensors2, views.QGradKGradVGradTensors]:
     """The gradient of `flash_attn`.
 
-    No kernel serves the rule FlashAttGradInferSpmd, so every tensor is replicated.
+    Rule: FlashAttGradInferSpmd
     """
     return registry.flash_attn_grad_op.infer(
         (q, k, v, out, softmax_lse, seed_offset, attn_mask, out_grad, dropout, causal)
@@ -4444,7 +4439,7 @@ def flashmask_attention(
 ) -> Result[views.QKVTensors3, views.OutSoftmaxSoftmaxLseTensors]:
     """Flash attention with a mask given as ranges of rows for each key.
 
-    No kernel serves the rule FlashMaskInferSpmd, so every tensor is replicated.
+    Rule: FlashMaskInferSpmd
     """
     return registry.flashmask_attention_op.infer(
         (
@@ -4476,7 +4471,7 @@ def flashmask_attention_grad(
 ) -> Result[views.QKVTensors4, views.QGradKGradVGradTensors]:
     """The gradient of `flashmask_attention`.
 
-    No kernel serves the rule FlashMaskGradInferSpmd, so every tensor is replicated.
+    Rule: FlashMaskGradInferSpmd
     """
     return registry.flashmask_attention_grad_op.infer(
         (q, k, v, startend_row_indices, out, softmax_lse, seed_offset, out_grad, dropout, causal)
@@ -4496,7 +4491,7 @@ def fused_rotary_position_embedding(
 ) -> Result[views.QKVTensors5, views.OutQOutKOutVTensors]:
     """Queries, keys and values rotated by their positions.
 
-    No kernel serves the rule FusedRopeInferSpmd, so every tensor is replicated.
+    Rule: FusedRopeInferSpmd
     """
     return registry.fused_rotary_position_embedding_op.infer(
         (q, k, v, sin, cos, position_ids, use_neox_rotary_style, time_major, rotary_emb_base)
@@ -4516,7 +4511,7 @@ def fused_rotary_position_embedding_grad(
 ) -> Result[views.SinCosPositionIdsTensors, views.QGradKGradVGradTensors2]:
     """The gradient of `fused_rotary_position_embedding`.
 
-    No kernel serves the rule FusedRopeGradInferSpmd, so every tensor is replicated.
+    Rule: FusedRopeGradInferSpmd
     """
     return registry.fused_rotary_position_embedding_grad_op.infer(
         (
@@ -4543,7 +4538,7 @@ def scaled_dot_product_attention(
 ) -> Result[views.QKVTensors6, views.OutSoftmaxLseTensors]:
     """Attention over [batch, heads, seq, dim], where scale 0 means 1 / sqrt(dim).
 
-    No kernel serves the rule AttentionInferSpmd, so every tensor is replicated.
+    Rule: AttentionInferSpmd
     """
     return registry.scaled_dot_product_attention_op.infer((q, k, v, attn_mask, causal, scale))
 
@@ -4561,7 +4556,7 @@ def scaled_dot_product_attention_grad(
 ) -> Result[views.QKVTensors7, views.QGradKGradVGradTensors3]:
     """The gradient of `scaled_dot_product_attention`.
 
-    No kernel serves the rule AttentionGradInferSpmd, so every tensor is replicated.
+    Rule: AttentionGradInferSpmd
     """
     return registry.scaled_dot_product_attention_grad_op.infer(
         (q, k, v, attn_mask, out, softmax_lse, out_grad, causal, scale)
@@ -4573,7 +4568,7 @@ def moe_combine(
 ) -> Result[views.XCombineWeightsScatterIndexTensors, views.YTensors]:
     """The weighted sum of the expert outputs of each token.
 
-    No kernel serves the rule MoECombineInferSpmd, so every tensor is replicated.
+    Rule: MoECombineInferSpmd
     """
     return registry.moe_combine_op.infer((x, combine_weights, scatter_index))
 
@@ -4583,7 +4578,7 @@ def moe_combine_grad(
 ) -> Result[views.XCombineWeightsScatterIndexTensors2, views.XGradCombineWeightsGradTensors]:
     """The gradient of `moe_combine`.
 
-    No kernel serves the rule MoECombineGradInferSpmd, so every tensor is replicated.
+    Rule: MoECombineGradInferSpmd
     """
     return registry.moe_combine_grad_op.infer((x, combine_weights, scatter_index, y_grad))
 
@@ -4593,7 +4588,7 @@ def moe_combine_auto(
 ) -> Result[views.XCombineWeightsScatterIndexTensors, views.YTensors]:
     """The form of moe_combine that Paddle's automatic parallelism calls.
 
-    No kernel serves the rule MoECombineInferSpmd, so every tensor is replicated.
+    Rule: MoECombineInferSpmd
     """
     return registry.moe_combine_auto_op.infer((x, combine_weights, scatter_index))
 
@@ -4605,7 +4600,7 @@ def moe_combine_auto_grad(
 ]:
     """The gradient of `moe_combine_auto`.
 
-    No kernel serves the rule MoECombineGradInferSpmd, so every tensor is replicated.
+    Rule: MoECombineGradInferSpmd
     """
     return registry.moe_combine_auto_grad_op.infer((x, combine_weights, scatter_index, y_grad))
 
@@ -4620,7 +4615,7 @@ def moe_gate_dispatch_auto(
 ) -> Result[views.XGateLogitsCorrBiasTensors, views.YCombineWeightsScatterIndexTensors]:
     """Each token sent to its k best experts, up to their capacity.
 
-    No kernel serves the rule MoEGateDispatchInferSpmd, so every tensor is replicated.
+    Rule: MoEGateDispatchInferSpmd
     """
     return registry.moe_gate_dispatch_auto_op.infer(
         (x, gate_logits, corr_bias, k, capacity, use_pad)
@@ -4639,7 +4634,7 @@ def moe_gate_dispatch_auto_grad(
 ) -> Result[views.CombineWeightsScatterIndexExpertIdTensors, views.XGradGateLogitsGradTensors]:
     """The gradient of `moe_gate_dispatch_auto`.
 
-    No kernel serves the rule MoEGateDispatchGradInferSpmd, so every tensor is replicated.
+    Rule: MoEGateDispatchGradInferSpmd
     """
     return registry.moe_gate_dispatch_auto_grad_op.infer(
         (
@@ -4677,7 +4672,7 @@ def adam_(
 ) -> Result[views.ParamGradLearningRateTensors, views.ParamOutMoment1OutMoment2OutTensors]:
     """One step of Adam.
 
-    No kernel serves the rule AdamInferSpmdDynamic, so every tensor is replicated.
+    Rule: AdamInferSpmdDynamic
     """
     return registry.adam__op.infer(
         (
@@ -4728,7 +4723,7 @@ def adamw_(
 ) -> Result[views.ParamGradLearningRateTensors, views.ParamOutMoment1OutMoment2OutTensors]:
     """One step of Adam with decoupled weight decay.
 
-    No kernel serves the rule AdamwInferSpmdDynamic, so every tensor is replicated.
+    Rule: AdamwInferSpmdDynamic
     """
     return registry.adamw__op.infer(
         (
@@ -4762,7 +4757,7 @@ def check_finite_and_unscale_(
 ) -> Result[views.XScaleTensors2, views.OutFoundInfiniteTensors]:
     """The tensors divided by scale, and whether any element is not finite.
 
-    No kernel serves the rule CheckFiniteAndUnscaleSpmd, so every tensor is replicated.
+    Rule: CheckFiniteAndUnscaleSpmd
     """
     return registry.check_finite_and_unscale__op.infer((x, scale))
 
@@ -4782,7 +4777,7 @@ def coalesce_tensor_(
 ) -> Result[views.InputTensors2, views.OutputFusedOutputTensors]:
     """The tensors, and one flat buffer that holds them all.
 
-    No kernel serves the rule CoalesceTensorInferSpmd, so every tensor is replicated.
+    Rule: CoalesceTensorInferSpmd
     """
     return registry.coalesce_tensor__op.infer(
         (
@@ -4810,7 +4805,7 @@ def sgd_(
 ) -> Result[views.ParamLearningRateGradTensors, views.ParamOutMasterParamOutTensors]:
     """One step of gradient descent.
 
-    No kernel serves the rule SgdInferSpmd, so every tensor is replicated.
+    Rule: SgdInferSpmd
     """
     return registry.sgd__op.infer((param, learning_rate, grad, master_param, multi_precision))
 
@@ -4829,7 +4824,7 @@ def update_loss_scaling_(
 ) -> Result[views.XFoundInfinitePrevLossScalingTensors, views.OutLossScalingOutGoodStepsTensors]:
     """The next loss scale, with the tensors zeroed after an overflow.
 
-    No kernel serves the rule UpdateLossScalingSpmd, so every tensor is replicated.
+    Rule: UpdateLossScalingSpmd
     """
     return registry.update_loss_scaling__op.infer(
         (

@@ -5,6 +5,113 @@
 
 from shardwise.engine import Op, Registry
 from shardwise.schema import Argument, Output, Schema
+from shardwise.rules.attention import attention as attention_kernel
+from shardwise.rules.attention import flash_attention as flash_attention_kernel
+from shardwise.rules.attention import flashmask_attention as flashmask_attention_kernel
+from shardwise.rules.attention import rotary_embedding as rotary_embedding_kernel
+from shardwise.rules.creation import arange as arange_kernel
+from shardwise.rules.creation import empty_like as empty_like_kernel
+from shardwise.rules.creation import full as full_kernel
+from shardwise.rules.creation import full_like as full_like_kernel
+from shardwise.rules.creation import numel as numel_kernel
+from shardwise.rules.einsum import einsum as einsum_kernel
+from shardwise.rules.elementwise import add as add_kernel
+from shardwise.rules.elementwise import add_n as add_n_kernel
+from shardwise.rules.elementwise import assign as assign_kernel
+from shardwise.rules.elementwise import binary as binary_kernel
+from shardwise.rules.elementwise import cast as cast_kernel
+from shardwise.rules.elementwise import div_scale as div_scale_kernel
+from shardwise.rules.elementwise import divide as divide_kernel
+from shardwise.rules.elementwise import dropout as dropout_kernel
+from shardwise.rules.elementwise import fused_dropout_add as fused_dropout_add_kernel
+from shardwise.rules.elementwise import multiply as multiply_kernel
+from shardwise.rules.elementwise import power as power_kernel
+from shardwise.rules.elementwise import random_unary as random_unary_kernel
+from shardwise.rules.elementwise import scale as scale_kernel
+from shardwise.rules.elementwise import swiglu as swiglu_kernel
+from shardwise.rules.elementwise import unary as unary_kernel
+from shardwise.rules.elementwise import where as where_kernel
+from shardwise.rules.experts import combine as combine_kernel
+from shardwise.rules.experts import gate_dispatch as gate_dispatch_kernel
+from shardwise.rules.indexing import c_embedding as c_embedding_kernel
+from shardwise.rules.indexing import embedding as embedding_kernel
+from shardwise.rules.indexing import gather as gather_kernel
+from shardwise.rules.indexing import gather_nd as gather_nd_kernel
+from shardwise.rules.indexing import index_put as index_put_kernel
+from shardwise.rules.indexing import index_select as index_select_kernel
+from shardwise.rules.indexing import one_hot as one_hot_kernel
+from shardwise.rules.indexing import put_along_axis as put_along_axis_kernel
+from shardwise.rules.indexing import scatter as scatter_kernel
+from shardwise.rules.indexing import scatter_nd_add as scatter_nd_add_kernel
+from shardwise.rules.indexing import take_along_axis as take_along_axis_kernel
+from shardwise.rules.joins import concat as concat_kernel
+from shardwise.rules.joins import split as split_kernel
+from shardwise.rules.joins import split_with_num as split_with_num_kernel
+from shardwise.rules.joins import stack as stack_kernel
+from shardwise.rules.joins import unbind as unbind_kernel
+from shardwise.rules.linalg import bmm as bmm_kernel
+from shardwise.rules.linalg import gemm_epilogue as gemm_epilogue_kernel
+from shardwise.rules.linalg import linear_layer as linear_layer_kernel
+from shardwise.rules.linalg import linear_param_grad_add as linear_param_grad_add_kernel
+from shardwise.rules.linalg import matmul as matmul_kernel
+from shardwise.rules.losses import cross_entropy as cross_entropy_kernel
+from shardwise.rules.losses import label_smooth as label_smooth_kernel
+from shardwise.rules.losses import multi_label_cross_entropy as multi_label_cross_entropy_kernel
+from shardwise.rules.losses import parallel_cross_entropy as parallel_cross_entropy_kernel
+from shardwise.rules.losses import softmax as softmax_kernel
+from shardwise.rules.movement import expand as expand_kernel
+from shardwise.rules.movement import expand_as as expand_as_kernel
+from shardwise.rules.movement import flip as flip_kernel
+from shardwise.rules.movement import pad as pad_kernel
+from shardwise.rules.movement import roll as roll_kernel
+from shardwise.rules.movement import tile as tile_kernel
+from shardwise.rules.movement import transpose as transpose_kernel
+from shardwise.rules.movement import triangle as triangle_kernel
+from shardwise.rules.norms import batch_norm as batch_norm_kernel
+from shardwise.rules.norms import fast_ln as fast_ln_kernel
+from shardwise.rules.norms import group_norm as group_norm_kernel
+from shardwise.rules.norms import instance_norm as instance_norm_kernel
+from shardwise.rules.norms import layer_norm as layer_norm_kernel
+from shardwise.rules.norms import native_batch_norm as native_batch_norm_kernel
+from shardwise.rules.norms import native_layer_norm as native_layer_norm_kernel
+from shardwise.rules.norms import rms_norm as rms_norm_kernel
+from shardwise.rules.optimizers import adam as adam_kernel
+from shardwise.rules.optimizers import check_finite_and_unscale as check_finite_and_unscale_kernel
+from shardwise.rules.optimizers import coalesce_tensor as coalesce_tensor_kernel
+from shardwise.rules.optimizers import sgd as sgd_kernel
+from shardwise.rules.optimizers import update_loss_scaling as update_loss_scaling_kernel
+from shardwise.rules.reductions import arg_extreme as arg_extreme_kernel
+from shardwise.rules.reductions import inseparable as inseparable_kernel
+from shardwise.rules.reductions import mean as mean_kernel
+from shardwise.rules.reductions import mean_all as mean_all_kernel
+from shardwise.rules.reductions import nansum as nansum_kernel
+from shardwise.rules.reductions import p_norm as p_norm_kernel
+from shardwise.rules.reductions import reduce_all as reduce_all_kernel
+from shardwise.rules.reductions import reduce_any as reduce_any_kernel
+from shardwise.rules.reductions import reduce_max as reduce_max_kernel
+from shardwise.rules.reductions import reduce_min as reduce_min_kernel
+from shardwise.rules.reductions import reduce_prod as reduce_prod_kernel
+from shardwise.rules.reductions import reduce_sum as reduce_sum_kernel
+from shardwise.rules.reductions import squared_l2_norm as squared_l2_norm_kernel
+from shardwise.rules.reshapes import flatten as flatten_kernel
+from shardwise.rules.reshapes import reshape as reshape_kernel
+from shardwise.rules.reshapes import squeeze as squeeze_kernel
+from shardwise.rules.reshapes import unsqueeze as unsqueeze_kernel
+from shardwise.rules.scans import argsort as argsort_kernel
+from shardwise.rules.scans import cumsum as cumsum_kernel
+from shardwise.rules.scans import cumulative_extreme as cumulative_extreme_kernel
+from shardwise.rules.scans import nonzero as nonzero_kernel
+from shardwise.rules.scans import topk as topk_kernel
+from shardwise.rules.scans import unique as unique_kernel
+from shardwise.rules.slices import slice_ as slice__kernel
+from shardwise.rules.slices import strided_slice as strided_slice_kernel
+from shardwise.rules.slices import view_slice as view_slice_kernel
+from shardwise.rules.vision import conv2d as conv2d_kernel
+from shardwise.rules.vision import conv2d_transpose as conv2d_transpose_kernel
+from shardwise.rules.vision import conv3d as conv3d_kernel
+from shardwise.rules.vision import depthwise_conv2d as depthwise_conv2d_kernel
+from shardwise.rules.vision import pool2d as pool2d_kernel
+from shardwise.rules.vision import roi_align as roi_align_kernel
 
 __all__ = ["OPS", "get", "names"]
 
@@ -17,6 +124,7 @@ abs_op = Op(
         description="The absolute value of each element.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -29,6 +137,7 @@ abs_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=abs_op,
 )
 
@@ -41,6 +150,7 @@ acos_op = Op(
         description="The arccosine of each element.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -53,6 +163,7 @@ acos_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=acos_op,
 )
 
@@ -65,6 +176,7 @@ acosh_op = Op(
         description="The inverse hyperbolic cosine of each element.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -77,6 +189,7 @@ acosh_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=acosh_op,
 )
 
@@ -89,6 +202,7 @@ asin_op = Op(
         description="The arcsine of each element.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -101,6 +215,7 @@ asin_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=asin_op,
 )
 
@@ -113,6 +228,7 @@ asinh_op = Op(
         description="The inverse hyperbolic sine of each element.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -125,6 +241,7 @@ asinh_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=asinh_op,
 )
 
@@ -132,6 +249,7 @@ asinh_grad_op = Op(
 assign_op = Op(
     Schema("assign", (Argument("x", "Tensor"),), (Output("out"),), description="A copy of x."),
     rule="AssignInferSpmd",
+    kernel=assign_kernel,
 )
 
 
@@ -144,6 +262,7 @@ assign_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="AssignGradInferSpmd",
+    kernel=assign_kernel,
     forward=assign_op,
 )
 
@@ -156,6 +275,7 @@ atan_op = Op(
         description="The arctangent of each element.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -168,6 +288,7 @@ atan_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=atan_op,
 )
 
@@ -180,6 +301,7 @@ atanh_op = Op(
         description="The inverse hyperbolic tangent of each element.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -192,6 +314,7 @@ atanh_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=atanh_op,
 )
 
@@ -204,6 +327,7 @@ cast_op = Op(
         description="The elements of x, converted to dtype.",
     ),
     rule="CastInferSpmd",
+    kernel=cast_kernel,
 )
 
 
@@ -217,6 +341,7 @@ cast_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="CastGradInferSpmd",
+    kernel=cast_kernel,
     forward=cast_op,
 )
 
@@ -229,6 +354,7 @@ ceil_op = Op(
         description="Each element rounded up to a whole number.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -241,6 +367,7 @@ ceil_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=ceil_op,
 )
 
@@ -257,6 +384,7 @@ clip_op = Op(
         description="Each element limited to the range from min to max.",
     ),
     rule="ClipInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -274,6 +402,7 @@ clip_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ClipGradInferSpmd",
+    kernel=unary_kernel,
     forward=clip_op,
 )
 
@@ -286,6 +415,7 @@ conj_op = Op(
         description="The complex conjugate of each element.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -298,6 +428,7 @@ conj_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=conj_op,
 )
 
@@ -310,6 +441,7 @@ cos_op = Op(
         description="The cosine of each element.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -322,6 +454,7 @@ cos_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=cos_op,
 )
 
@@ -334,6 +467,7 @@ cosh_op = Op(
         description="The hyperbolic cosine of each element.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -346,6 +480,7 @@ cosh_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=cosh_op,
 )
 
@@ -358,6 +493,7 @@ digamma_op = Op(
         description="The derivative of the log-gamma function at each element.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -370,6 +506,7 @@ digamma_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=digamma_op,
 )
 
@@ -382,6 +519,7 @@ div_scale_op = Op(
         description="Each element divided by scale.",
     ),
     rule="DivScaleInferSpmd",
+    kernel=div_scale_kernel,
 )
 
 
@@ -394,6 +532,7 @@ div_scale_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="DivScaleGradInferSpmd",
+    kernel=div_scale_kernel,
     forward=div_scale_op,
 )
 
@@ -406,6 +545,7 @@ erf_op = Op(
         description="The error function of each element.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -418,6 +558,7 @@ erf_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=erf_op,
 )
 
@@ -430,6 +571,7 @@ erfinv_op = Op(
         description="The inverse error function of each element.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -442,6 +584,7 @@ erfinv_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=erfinv_op,
 )
 
@@ -454,6 +597,7 @@ exp_op = Op(
         description="The exponential of each element.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -466,6 +610,7 @@ exp_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=exp_op,
 )
 
@@ -478,6 +623,7 @@ expm1_op = Op(
         description="The exponential of each element, minus one.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -490,6 +636,7 @@ expm1_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=expm1_op,
 )
 
@@ -502,6 +649,7 @@ floor_op = Op(
         description="Each element rounded down to a whole number.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -514,6 +662,7 @@ floor_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=floor_op,
 )
 
@@ -526,6 +675,7 @@ lgamma_op = Op(
         description="The logarithm of the gamma function's magnitude at each element.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -538,6 +688,7 @@ lgamma_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=lgamma_op,
 )
 
@@ -550,6 +701,7 @@ log_op = Op(
         description="The natural logarithm of each element.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -562,6 +714,7 @@ log_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=log_op,
 )
 
@@ -574,6 +727,7 @@ log10_op = Op(
         description="The base-10 logarithm of each element.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -586,6 +740,7 @@ log10_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=log10_op,
 )
 
@@ -598,6 +753,7 @@ log1p_op = Op(
         description="The natural logarithm of one plus each element.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -610,6 +766,7 @@ log1p_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=log1p_op,
 )
 
@@ -622,6 +779,7 @@ log2_op = Op(
         description="The base-2 logarithm of each element.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -634,6 +792,7 @@ log2_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=log2_op,
 )
 
@@ -646,6 +805,7 @@ logit_op = Op(
         description="The log-odds of each element, which is first kept eps away from 0 and 1.",
     ),
     rule="LogitInfoSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -662,6 +822,7 @@ logit_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="LogitGradInfoSpmd",
+    kernel=unary_kernel,
     forward=logit_op,
 )
 
@@ -674,6 +835,7 @@ pow_op = Op(
         description="Each element raised to the power y.",
     ),
     rule="PowInferSpmd",
+    kernel=power_kernel,
 )
 
 
@@ -690,6 +852,7 @@ pow_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="PowGradInferSpmd",
+    kernel=power_kernel,
     forward=pow_op,
 )
 
@@ -702,6 +865,7 @@ reciprocal_op = Op(
         description="One over each element.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -714,6 +878,7 @@ reciprocal_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=reciprocal_op,
 )
 
@@ -726,6 +891,7 @@ round_op = Op(
         description="Each element rounded to the given number of decimals.",
     ),
     rule="RoundInfoSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -738,6 +904,7 @@ round_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=round_op,
 )
 
@@ -750,6 +917,7 @@ rsqrt_op = Op(
         description="One over the square root of each element.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -762,6 +930,7 @@ rsqrt_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=rsqrt_op,
 )
 
@@ -779,6 +948,7 @@ scale_op = Op(
         description="Each element times scale, with bias added after or before.",
     ),
     rule="ScaleInferSpmd",
+    kernel=scale_kernel,
 )
 
 
@@ -791,6 +961,7 @@ scale_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ScaleGradInferSpmd",
+    kernel=scale_kernel,
     forward=scale_op,
 )
 
@@ -803,6 +974,7 @@ share_data_op = Op(
         description="A tensor that shares the memory of x.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -815,6 +987,7 @@ share_data__op = Op(
         inplace=(("x", "out"),),
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -826,6 +999,7 @@ sign_op = Op(
         description="The sign of each element, as -1, 0 or 1.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -838,6 +1012,7 @@ sign_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=sign_op,
 )
 
@@ -847,6 +1022,7 @@ sin_op = Op(
         "sin", (Argument("x", "Tensor"),), (Output("out"),), description="The sine of each element."
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -859,6 +1035,7 @@ sin_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=sin_op,
 )
 
@@ -871,6 +1048,7 @@ sinh_op = Op(
         description="The hyperbolic sine of each element.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -883,6 +1061,7 @@ sinh_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=sinh_op,
 )
 
@@ -895,6 +1074,7 @@ sqrt_op = Op(
         description="The square root of each element.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -907,6 +1087,7 @@ sqrt_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=sqrt_op,
 )
 
@@ -919,6 +1100,7 @@ square_op = Op(
         description="The square of each element.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -931,6 +1113,7 @@ square_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=square_op,
 )
 
@@ -943,6 +1126,7 @@ tan_op = Op(
         description="The tangent of each element.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -955,6 +1139,7 @@ tan_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=tan_op,
 )
 
@@ -967,6 +1152,7 @@ trunc_op = Op(
         description="Each element rounded toward zero.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -979,6 +1165,7 @@ trunc_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=trunc_op,
 )
 
@@ -991,6 +1178,7 @@ celu_op = Op(
         description="The continuously differentiable exponential linear unit.",
     ),
     rule="CeluInfoSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -1007,6 +1195,7 @@ celu_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="CeluGradInfoSpmd",
+    kernel=unary_kernel,
     forward=celu_op,
 )
 
@@ -1019,6 +1208,7 @@ elu_op = Op(
         description="The exponential linear unit.",
     ),
     rule="EluInfoSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -1036,6 +1226,7 @@ elu_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="EluGradInfoSpmd",
+    kernel=unary_kernel,
     forward=elu_op,
 )
 
@@ -1048,6 +1239,7 @@ gelu_op = Op(
         description="The Gaussian error linear unit, exact or approximated with tanh.",
     ),
     rule="GeluInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -1064,6 +1256,7 @@ gelu_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="GeluGradInferSpmd",
+    kernel=unary_kernel,
     forward=gelu_op,
 )
 
@@ -1076,6 +1269,7 @@ hardshrink_op = Op(
         description="Zero where an element is within threshold of zero, and the element elsewhere.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -1092,6 +1286,7 @@ hardshrink_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=hardshrink_op,
 )
 
@@ -1108,6 +1303,7 @@ hardsigmoid_op = Op(
         description="The line slope * x + offset, limited to the range from 0 to 1.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -1125,6 +1321,7 @@ hardsigmoid_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=hardsigmoid_op,
 )
 
@@ -1137,6 +1334,7 @@ hardswish_op = Op(
         description="The piecewise form of swish, x * relu6(x + 3) / 6.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -1149,6 +1347,7 @@ hardswish_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=hardswish_op,
 )
 
@@ -1165,6 +1364,7 @@ hardtanh_op = Op(
         description="Each element limited to the range from t_min to t_max.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -1182,6 +1382,7 @@ hardtanh_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=hardtanh_op,
 )
 
@@ -1194,6 +1395,7 @@ leaky_relu_op = Op(
         description="Each element, times negative_slope where it is negative.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -1210,6 +1412,7 @@ leaky_relu_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=leaky_relu_op,
 )
 
@@ -1222,6 +1425,7 @@ logsigmoid_op = Op(
         description="The logarithm of the sigmoid of each element.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -1234,6 +1438,7 @@ logsigmoid_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=logsigmoid_op,
 )
 
@@ -1246,6 +1451,7 @@ mish_op = Op(
         description="The activation x * tanh(softplus(x)).",
     ),
     rule="MishInfoSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -1262,6 +1468,7 @@ mish_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="MishGradInfoSpmd",
+    kernel=unary_kernel,
     forward=mish_op,
 )
 
@@ -1274,6 +1481,7 @@ relu_op = Op(
         description="Each element, or zero where it is negative.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -1286,6 +1494,7 @@ relu_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=relu_op,
 )
 
@@ -1298,6 +1507,7 @@ relu6_op = Op(
         description="Each element limited to the range from 0 to 6.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -1310,6 +1520,7 @@ relu6_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=relu6_op,
 )
 
@@ -1326,6 +1537,7 @@ selu_op = Op(
         description="The scaled exponential linear unit.",
     ),
     rule="SeluInfoSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -1343,6 +1555,7 @@ selu_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="SeluGradInfoSpmd",
+    kernel=unary_kernel,
     forward=selu_op,
 )
 
@@ -1355,6 +1568,7 @@ sigmoid_op = Op(
         description="The logistic function of each element.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -1367,6 +1581,7 @@ sigmoid_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=sigmoid_op,
 )
 
@@ -1379,6 +1594,7 @@ silu_op = Op(
         description="Each element times its sigmoid.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -1391,6 +1607,7 @@ silu_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=silu_op,
 )
 
@@ -1407,6 +1624,7 @@ softplus_op = Op(
         description="The smooth form of relu, log(1 + exp(beta * x)) / beta.",
     ),
     rule="SoftplusInfoSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -1424,6 +1642,7 @@ softplus_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="SoftplusGradInfoSpmd",
+    kernel=unary_kernel,
     forward=softplus_op,
 )
 
@@ -1436,6 +1655,7 @@ softshrink_op = Op(
         description="Each element moved toward zero by threshold, stopping at zero.",
     ),
     rule="SoftshrinkInfoSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -1452,6 +1672,7 @@ softshrink_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="SoftshrinkGradInfoSpmd",
+    kernel=unary_kernel,
     forward=softshrink_op,
 )
 
@@ -1464,6 +1685,7 @@ softsign_op = Op(
         description="The activation x / (1 + |x|).",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -1476,6 +1698,7 @@ softsign_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=softsign_op,
 )
 
@@ -1492,6 +1715,7 @@ stanh_op = Op(
         description="The scaled hyperbolic tangent, scale_b * tanh(scale_a * x).",
     ),
     rule="StanhInfoSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -1509,6 +1733,7 @@ stanh_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="StanhGradInfoSpmd",
+    kernel=unary_kernel,
     forward=stanh_op,
 )
 
@@ -1521,6 +1746,7 @@ swiglu_op = Op(
         description="The gated unit silu(x) * y, or the same on the two halves of the last axis of x.",
     ),
     rule="SwiGLUInferSpmd",
+    kernel=swiglu_kernel,
 )
 
 
@@ -1537,6 +1763,7 @@ swiglu_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="SwiGLUGradInferSpmd",
+    kernel=swiglu_kernel,
     forward=swiglu_op,
 )
 
@@ -1546,6 +1773,7 @@ swish_op = Op(
         "swish", (Argument("x", "Tensor"),), (Output("out"),), description="Another name for silu."
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -1558,6 +1786,7 @@ swish_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=swish_op,
 )
 
@@ -1570,6 +1799,7 @@ tanh_op = Op(
         description="The hyperbolic tangent of each element.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -1582,6 +1812,7 @@ tanh_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=tanh_op,
 )
 
@@ -1594,6 +1825,7 @@ tanh_shrink_op = Op(
         description="Each element minus its hyperbolic tangent.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -1606,6 +1838,7 @@ tanh_shrink_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=unary_kernel,
     forward=tanh_shrink_op,
 )
 
@@ -1622,6 +1855,7 @@ thresholded_relu_op = Op(
         description="Each element where it exceeds threshold, and value elsewhere.",
     ),
     rule="ThresholdedReluInfoSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -1639,6 +1873,7 @@ thresholded_relu_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ThresholdedReluGradInfoSpmd",
+    kernel=unary_kernel,
     forward=thresholded_relu_op,
 )
 
@@ -1651,6 +1886,7 @@ add_op = Op(
         description="The sum of x and y, broadcast together.",
     ),
     rule="AddInferSpmd",
+    kernel=add_kernel,
 )
 
 
@@ -1669,6 +1905,7 @@ add_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseBinaryGradInferSpmd",
+    kernel=add_kernel,
     forward=add_op,
 )
 
@@ -1681,6 +1918,7 @@ add_n_op = Op(
         description="The sum of a list of tensors of one shape.",
     ),
     rule="AddNInferSpmd",
+    kernel=add_n_kernel,
 )
 
 
@@ -1694,6 +1932,7 @@ add_n_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="AddNGradInferSpmd",
+    kernel=add_n_kernel,
     forward=add_n_op,
 )
 
@@ -1706,6 +1945,7 @@ atan2_op = Op(
         description="The angle whose tangent is x / y, in the quadrant given by their signs.",
     ),
     rule="ElementwiseBinaryInferSpmd",
+    kernel=binary_kernel,
 )
 
 
@@ -1718,6 +1958,7 @@ atan2_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseBinaryGradInferSpmd",
+    kernel=binary_kernel,
     forward=atan2_op,
 )
 
@@ -1730,6 +1971,7 @@ divide_op = Op(
         description="The quotient of x and y, broadcast together.",
     ),
     rule="DivideInferSpmd",
+    kernel=divide_kernel,
 )
 
 
@@ -1748,6 +1990,7 @@ divide_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseBinaryGradInferSpmd",
+    kernel=divide_kernel,
     forward=divide_op,
 )
 
@@ -1760,6 +2003,7 @@ elementwise_pow_op = Op(
         description="The elements of x raised to the powers in y.",
     ),
     rule="ElementwiseBinaryInferSpmd",
+    kernel=binary_kernel,
 )
 
 
@@ -1772,6 +2016,7 @@ elementwise_pow_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseBinaryGradInferSpmd",
+    kernel=binary_kernel,
     forward=elementwise_pow_op,
 )
 
@@ -1784,6 +2029,7 @@ floor_divide_op = Op(
         description="The quotient of x and y, rounded down.",
     ),
     rule="ElementwiseBinaryInferSpmd",
+    kernel=binary_kernel,
 )
 
 
@@ -1795,6 +2041,7 @@ fmax_op = Op(
         description="The larger of x and y, ignoring NaN.",
     ),
     rule="ElementwiseBinaryInferSpmd",
+    kernel=binary_kernel,
 )
 
 
@@ -1807,6 +2054,7 @@ fmax_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseBinaryGradInferSpmd",
+    kernel=binary_kernel,
     forward=fmax_op,
 )
 
@@ -1819,6 +2067,7 @@ fmin_op = Op(
         description="The smaller of x and y, ignoring NaN.",
     ),
     rule="ElementwiseBinaryInferSpmd",
+    kernel=binary_kernel,
 )
 
 
@@ -1831,6 +2080,7 @@ fmin_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseBinaryGradInferSpmd",
+    kernel=binary_kernel,
     forward=fmin_op,
 )
 
@@ -1843,6 +2093,7 @@ heaviside_op = Op(
         description="The step function of x, which takes the value y at zero.",
     ),
     rule="ElementwiseBinaryInferSpmd",
+    kernel=binary_kernel,
 )
 
 
@@ -1855,6 +2106,7 @@ heaviside_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseBinaryGradInferSpmd",
+    kernel=binary_kernel,
     forward=heaviside_op,
 )
 
@@ -1867,6 +2119,7 @@ maximum_op = Op(
         description="The larger of x and y.",
     ),
     rule="ElementwiseBinaryInferSpmd",
+    kernel=binary_kernel,
 )
 
 
@@ -1879,6 +2132,7 @@ maximum_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseBinaryGradInferSpmd",
+    kernel=binary_kernel,
     forward=maximum_op,
 )
 
@@ -1891,6 +2145,7 @@ minimum_op = Op(
         description="The smaller of x and y.",
     ),
     rule="ElementwiseBinaryInferSpmd",
+    kernel=binary_kernel,
 )
 
 
@@ -1903,6 +2158,7 @@ minimum_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseBinaryGradInferSpmd",
+    kernel=binary_kernel,
     forward=minimum_op,
 )
 
@@ -1915,6 +2171,7 @@ multiply_op = Op(
         description="The product of x and y, broadcast together.",
     ),
     rule="ElementwiseBinaryWithPartialInferSpmd",
+    kernel=multiply_kernel,
 )
 
 
@@ -1932,6 +2189,7 @@ multiply_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseBinaryGradInferSpmd",
+    kernel=multiply_kernel,
     forward=multiply_op,
 )
 
@@ -1944,6 +2202,7 @@ remainder_op = Op(
         description="What is left of x after floor division by y.",
     ),
     rule="ElementwiseBinaryInferSpmd",
+    kernel=binary_kernel,
 )
 
 
@@ -1956,6 +2215,7 @@ remainder_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseBinaryGradInferSpmd",
+    kernel=binary_kernel,
     forward=remainder_op,
 )
 
@@ -1968,6 +2228,7 @@ subtract_op = Op(
         description="The difference of x and y, broadcast together.",
     ),
     rule="AddInferSpmd",
+    kernel=add_kernel,
 )
 
 
@@ -1986,6 +2247,7 @@ subtract_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseBinaryGradInferSpmd",
+    kernel=add_kernel,
     forward=subtract_op,
 )
 
@@ -1998,6 +2260,7 @@ trunc_divide_op = Op(
         description="The quotient of x and y, rounded toward zero.",
     ),
     rule="ElementwiseBinaryInferSpmd",
+    kernel=binary_kernel,
 )
 
 
@@ -2009,6 +2272,7 @@ where_op = Op(
         description="The element of x where condition holds, and of y elsewhere.",
     ),
     rule="WhereInferSpmd",
+    kernel=where_kernel,
 )
 
 
@@ -2027,6 +2291,7 @@ where_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="WhereGradInferSpmd",
+    kernel=where_kernel,
     forward=where_op,
 )
 
@@ -2040,6 +2305,7 @@ equal_op = Op(
         infer_meta="CompareInferMeta",
     ),
     rule="ElementwiseBinaryInferSpmd",
+    kernel=binary_kernel,
 )
 
 
@@ -2052,6 +2318,7 @@ greater_equal_op = Op(
         infer_meta="CompareInferMeta",
     ),
     rule="ElementwiseBinaryInferSpmd",
+    kernel=binary_kernel,
 )
 
 
@@ -2064,6 +2331,7 @@ greater_than_op = Op(
         infer_meta="CompareInferMeta",
     ),
     rule="ElementwiseBinaryInferSpmd",
+    kernel=binary_kernel,
 )
 
 
@@ -2076,6 +2344,7 @@ less_equal_op = Op(
         infer_meta="CompareInferMeta",
     ),
     rule="ElementwiseBinaryInferSpmd",
+    kernel=binary_kernel,
 )
 
 
@@ -2088,6 +2357,7 @@ less_than_op = Op(
         infer_meta="CompareInferMeta",
     ),
     rule="ElementwiseBinaryInferSpmd",
+    kernel=binary_kernel,
 )
 
 
@@ -2100,6 +2370,7 @@ not_equal_op = Op(
         infer_meta="CompareInferMeta",
     ),
     rule="ElementwiseBinaryInferSpmd",
+    kernel=binary_kernel,
 )
 
 
@@ -2112,6 +2383,7 @@ logical_and_op = Op(
         infer_meta="LogicalBinaryInferMeta",
     ),
     rule="ElementwiseBinaryInferSpmd",
+    kernel=binary_kernel,
 )
 
 
@@ -2124,6 +2396,7 @@ logical_not_op = Op(
         infer_meta="LogicalNotInferMeta",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -2136,6 +2409,7 @@ logical_or_op = Op(
         infer_meta="LogicalBinaryInferMeta",
     ),
     rule="ElementwiseBinaryInferSpmd",
+    kernel=binary_kernel,
 )
 
 
@@ -2148,6 +2422,7 @@ logical_xor_op = Op(
         infer_meta="LogicalBinaryInferMeta",
     ),
     rule="ElementwiseBinaryInferSpmd",
+    kernel=binary_kernel,
 )
 
 
@@ -2159,6 +2434,7 @@ bitwise_and_op = Op(
         description="The bits set in both x and y.",
     ),
     rule="ElementwiseBinaryInferSpmd",
+    kernel=binary_kernel,
 )
 
 
@@ -2170,6 +2446,7 @@ bitwise_not_op = Op(
         description="The bits of x, inverted.",
     ),
     rule="ElementwiseUnaryInferSpmd",
+    kernel=unary_kernel,
 )
 
 
@@ -2181,6 +2458,7 @@ bitwise_or_op = Op(
         description="The bits set in x or y.",
     ),
     rule="ElementwiseBinaryInferSpmd",
+    kernel=binary_kernel,
 )
 
 
@@ -2192,6 +2470,7 @@ bitwise_xor_op = Op(
         description="The bits set in exactly one of x and y.",
     ),
     rule="ElementwiseBinaryInferSpmd",
+    kernel=binary_kernel,
 )
 
 
@@ -2203,6 +2482,7 @@ bernoulli_op = Op(
         description="One with the probability in x, and zero otherwise.",
     ),
     rule="RandomUnaryInferSpmd",
+    kernel=random_unary_kernel,
 )
 
 
@@ -2222,6 +2502,7 @@ dropout_op = Op(
         description="The elements of x, each zeroed with probability p.",
     ),
     rule="DropoutFwdInferSpmd",
+    kernel=dropout_kernel,
 )
 
 
@@ -2240,6 +2521,7 @@ dropout_grad_op = Op(
         forward_outputs=("out", "mask"),
     ),
     rule="DropoutBwdInferSpmd",
+    kernel=dropout_kernel,
     forward=dropout_op,
 )
 
@@ -2261,6 +2543,7 @@ fused_dropout_add_op = Op(
         description="The sum of dropout(x) and y.",
     ),
     rule="FusedDropoutAddSpmd",
+    kernel=fused_dropout_add_kernel,
 )
 
 
@@ -2280,6 +2563,7 @@ fused_dropout_add_grad_op = Op(
         forward_outputs=("out", "seed_offset"),
     ),
     rule="FusedDropoutAddGradInferSpmd",
+    kernel=fused_dropout_add_kernel,
     forward=fused_dropout_add_op,
 )
 
@@ -2292,6 +2576,7 @@ poisson_op = Op(
         description="Poisson counts with the rates in x.",
     ),
     rule="RandomUnaryInferSpmd",
+    kernel=random_unary_kernel,
 )
 
 
@@ -2304,6 +2589,7 @@ poisson_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ElementwiseUnaryGradInferSpmd",
+    kernel=random_unary_kernel,
     forward=poisson_op,
 )
 
@@ -2321,6 +2607,7 @@ arange_op = Op(
         description="The numbers from start up to end, step apart.",
     ),
     rule="ArangeInferSpmd",
+    kernel=arange_kernel,
 )
 
 
@@ -2336,6 +2623,7 @@ empty_like_op = Op(
         description="An uninitialised tensor with the shape of x.",
     ),
     rule="EmptyLikeInferSpmd",
+    kernel=empty_like_kernel,
 )
 
 
@@ -2347,6 +2635,7 @@ fill_op = Op(
         description="The tensor x with every element set to value.",
     ),
     rule="FillInferSpmd",
+    kernel=full_like_kernel,
 )
 
 
@@ -2359,6 +2648,7 @@ fill_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="FillGradInferSpmd",
+    kernel=full_like_kernel,
     forward=fill_op,
 )
 
@@ -2375,6 +2665,7 @@ full_op = Op(
         description="A tensor of the given shape, filled with value.",
     ),
     rule="FullInferSpmd",
+    kernel=full_kernel,
 )
 
 
@@ -2391,6 +2682,7 @@ full_like_op = Op(
         description="A tensor with the shape of x, filled with value.",
     ),
     rule="FullLikeInferSpmd",
+    kernel=full_like_kernel,
 )
 
 
@@ -2403,6 +2695,7 @@ numel_op = Op(
         no_need_buffer=("x",),
     ),
     rule="NumelInferSpmd",
+    kernel=numel_kernel,
 )
 
 
@@ -2414,6 +2707,7 @@ bmm_op = Op(
         description="The products of two equal batches of matrices.",
     ),
     rule="BmmInferSpmd",
+    kernel=bmm_kernel,
 )
 
 
@@ -2426,6 +2720,7 @@ bmm_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="BmmGradInferSpmd",
+    kernel=bmm_kernel,
     forward=bmm_op,
 )
 
@@ -2468,6 +2763,7 @@ einsum_op = Op(
         description="The sum of products that an equation in Einstein notation describes.",
     ),
     rule="EinsumInferSpmd",
+    kernel=einsum_kernel,
 )
 
 
@@ -2486,6 +2782,7 @@ einsum_grad_op = Op(
         forward_outputs=("out", "inner_cache", "xshape"),
     ),
     rule="EinsumGradInferSpmd",
+    kernel=einsum_kernel,
     forward=einsum_op,
 )
 
@@ -2505,6 +2802,7 @@ fused_gemm_epilogue_op = Op(
         description="A matrix product, plus bias, through an activation.",
     ),
     rule="FusedGemmEpilogueInferSpmd",
+    kernel=gemm_epilogue_kernel,
 )
 
 
@@ -2525,6 +2823,7 @@ fused_gemm_epilogue_grad_op = Op(
         forward_outputs=("out", "reserve_space"),
     ),
     rule="FusedGemmEpilogueGradInferSpmd",
+    kernel=gemm_epilogue_kernel,
     forward=fused_gemm_epilogue_op,
 )
 
@@ -2544,6 +2843,7 @@ fused_linear_param_grad_add_op = Op(
         description="The weight and bias gradients of a linear layer, added to running totals.",
     ),
     rule="FusedLinearParamGradAddInferSpmd",
+    kernel=linear_param_grad_add_kernel,
 )
 
 
@@ -2582,6 +2882,7 @@ linear_v2_op = Op(
         description="The product of input and weight, plus bias.",
     ),
     rule="LinearV2InferSpmd",
+    kernel=linear_layer_kernel,
 )
 
 
@@ -2601,6 +2902,7 @@ linear_v2_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="LinearV2GradInferSpmd",
+    kernel=linear_layer_kernel,
     forward=linear_v2_op,
 )
 
@@ -2618,6 +2920,7 @@ matmul_op = Op(
         description="The matrix product of x and y, with broadcast batch axes.",
     ),
     rule="MatmulInferSpmd",
+    kernel=matmul_kernel,
 )
 
 
@@ -2636,6 +2939,7 @@ matmul_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="MatmulGradInferSpmd",
+    kernel=matmul_kernel,
     forward=matmul_op,
 )
 
@@ -2652,6 +2956,7 @@ all_op = Op(
         description="Whether every element along the axes is true.",
     ),
     rule="ReductionAllInferSpmdDynamic",
+    kernel=reduce_all_kernel,
 )
 
 
@@ -2667,6 +2972,7 @@ amax_op = Op(
         description="The maximum along the axes, with its gradient shared among ties.",
     ),
     rule="ReductionAmaxInferSpmd",
+    kernel=reduce_max_kernel,
 )
 
 
@@ -2686,6 +2992,7 @@ amax_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ReductionGradInferSpmd",
+    kernel=reduce_max_kernel,
     forward=amax_op,
 )
 
@@ -2702,6 +3009,7 @@ amin_op = Op(
         description="The minimum along the axes, with its gradient shared among ties.",
     ),
     rule="ReductionAminInferSpmd",
+    kernel=reduce_min_kernel,
 )
 
 
@@ -2721,6 +3029,7 @@ amin_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ReductionGradInferSpmd",
+    kernel=reduce_min_kernel,
     forward=amin_op,
 )
 
@@ -2737,6 +3046,7 @@ any_op = Op(
         description="Whether some element along the axes is true.",
     ),
     rule="ReductionAnyInferSpmdDynamic",
+    kernel=reduce_any_kernel,
 )
 
 
@@ -2753,6 +3063,7 @@ frobenius_norm_op = Op(
         description="The square root of the sum of squares along the axes.",
     ),
     rule="FrobeniusNormInferSpmd",
+    kernel=inseparable_kernel,
 )
 
 
@@ -2772,6 +3083,7 @@ frobenius_norm_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ReductionGradInferSpmd",
+    kernel=inseparable_kernel,
     forward=frobenius_norm_op,
 )
 
@@ -2789,6 +3101,7 @@ logsumexp_op = Op(
         description="The logarithm of the sum of exponentials along the axes.",
     ),
     rule="LogSumExpInferSpmd",
+    kernel=inseparable_kernel,
 )
 
 
@@ -2808,6 +3121,7 @@ logsumexp_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="LogSumExpGradInferSpmd",
+    kernel=inseparable_kernel,
     forward=logsumexp_op,
 )
 
@@ -2824,6 +3138,7 @@ max_op = Op(
         description="The maximum along the axes.",
     ),
     rule="ReductionMaxInferSpmdDynamic",
+    kernel=reduce_max_kernel,
 )
 
 
@@ -2843,6 +3158,7 @@ max_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ReductionGradInferSpmd",
+    kernel=reduce_max_kernel,
     forward=max_op,
 )
 
@@ -2859,6 +3175,7 @@ mean_op = Op(
         description="The average along the axes.",
     ),
     rule="ReductionMeanInferSpmdDynamic",
+    kernel=mean_kernel,
 )
 
 
@@ -2878,6 +3195,7 @@ mean_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ReductionGradInferSpmd",
+    kernel=mean_kernel,
     forward=mean_op,
 )
 
@@ -2890,6 +3208,7 @@ mean_all_op = Op(
         description="The average of all elements.",
     ),
     rule="MeanAllInferSpmd",
+    kernel=mean_all_kernel,
 )
 
 
@@ -2903,6 +3222,7 @@ mean_all_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="MeanAllGradInferSpmd",
+    kernel=mean_all_kernel,
     forward=mean_all_op,
 )
 
@@ -2919,6 +3239,7 @@ min_op = Op(
         description="The minimum along the axes.",
     ),
     rule="ReductionMinInferSpmdDynamic",
+    kernel=reduce_min_kernel,
 )
 
 
@@ -2938,6 +3259,7 @@ min_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ReductionGradInferSpmd",
+    kernel=reduce_min_kernel,
     forward=min_op,
 )
 
@@ -2955,6 +3277,7 @@ nansum_op = Op(
         description="The sum along the axes, counting NaN as zero.",
     ),
     rule="NanSumInferSpmd",
+    kernel=nansum_kernel,
 )
 
 
@@ -2973,6 +3296,7 @@ nansum_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ReductionGradInferSpmd",
+    kernel=nansum_kernel,
     forward=nansum_op,
 )
 
@@ -2992,6 +3316,7 @@ p_norm_op = Op(
         description="The vector norm of order porder, along one axis or over all elements.",
     ),
     rule="PNormInferSpmd",
+    kernel=p_norm_kernel,
 )
 
 
@@ -3013,6 +3338,7 @@ p_norm_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="PNormGradInferSpmd",
+    kernel=p_norm_kernel,
     forward=p_norm_op,
 )
 
@@ -3030,6 +3356,7 @@ prod_op = Op(
         description="The product along the axes.",
     ),
     rule="ReductionProdInferSpmd",
+    kernel=reduce_prod_kernel,
 )
 
 
@@ -3049,6 +3376,7 @@ prod_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ReductionGradInferSpmd",
+    kernel=reduce_prod_kernel,
     forward=prod_op,
 )
 
@@ -3061,6 +3389,7 @@ squared_l2_norm_op = Op(
         description="The sum of the squares of all elements, with shape [1].",
     ),
     rule="SquaredL2NormInferSpmd",
+    kernel=squared_l2_norm_kernel,
 )
 
 
@@ -3073,6 +3402,7 @@ squared_l2_norm_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="SquaredL2NormGradInferSpmd",
+    kernel=squared_l2_norm_kernel,
     forward=squared_l2_norm_op,
 )
 
@@ -3090,6 +3420,7 @@ sum_op = Op(
         description="The sum along the axes.",
     ),
     rule="ReductionSumInferSpmdDynamic",
+    kernel=reduce_sum_kernel,
 )
 
 
@@ -3109,6 +3440,7 @@ sum_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ReductionGradInferSpmd",
+    kernel=reduce_sum_kernel,
     forward=sum_op,
 )
 
@@ -3127,6 +3459,7 @@ argmax_op = Op(
         description="The position of the maximum along an axis.",
     ),
     rule="ArgMaxInferSpmdDynamic",
+    kernel=arg_extreme_kernel,
 )
 
 
@@ -3144,6 +3477,7 @@ argmin_op = Op(
         description="The position of the minimum along an axis.",
     ),
     rule="ArgMinInferSpmdDynamic",
+    kernel=arg_extreme_kernel,
 )
 
 
@@ -3160,6 +3494,7 @@ argsort_op = Op(
         description="The elements sorted along an axis, and where each came from.",
     ),
     rule="ArgSortInferSpmd",
+    kernel=argsort_kernel,
 )
 
 
@@ -3180,6 +3515,7 @@ argsort_grad_op = Op(
         forward_outputs=("out", "indices"),
     ),
     rule="ArgSortGradInferSpmd",
+    kernel=argsort_kernel,
     forward=argsort_op,
 )
 
@@ -3196,6 +3532,7 @@ cummax_op = Op(
         description="The running maximum along an axis, and its positions.",
     ),
     rule="CummaxInferSpmd",
+    kernel=cumulative_extreme_kernel,
 )
 
 
@@ -3215,6 +3552,7 @@ cummax_grad_op = Op(
         forward_outputs=("out", "indices"),
     ),
     rule="CummaxGradInferSpmd",
+    kernel=cumulative_extreme_kernel,
     forward=cummax_op,
 )
 
@@ -3231,6 +3569,7 @@ cummin_op = Op(
         description="The running minimum along an axis, and its positions.",
     ),
     rule="CumminInferSpmd",
+    kernel=cumulative_extreme_kernel,
 )
 
 
@@ -3250,6 +3589,7 @@ cummin_grad_op = Op(
         forward_outputs=("out", "indices"),
     ),
     rule="CumminGradInferSpmd",
+    kernel=cumulative_extreme_kernel,
     forward=cummin_op,
 )
 
@@ -3268,6 +3608,7 @@ cumsum_op = Op(
         description="The running sum along an axis.",
     ),
     rule="CumSumInferSpmdDynamic",
+    kernel=cumsum_kernel,
 )
 
 
@@ -3288,6 +3629,7 @@ cumsum_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="CumSumGradInferSpmd",
+    kernel=cumsum_kernel,
     forward=cumsum_op,
 )
 
@@ -3300,6 +3642,7 @@ nonzero_op = Op(
         description="The coordinates of the elements that are not zero, one row each.",
     ),
     rule="NonZeroInferSpmd",
+    kernel=nonzero_kernel,
 )
 
 
@@ -3317,6 +3660,7 @@ topk_op = Op(
         description="The k largest or smallest elements along an axis, and their positions.",
     ),
     rule="TopkInferSpmdDynamic",
+    kernel=topk_kernel,
 )
 
 
@@ -3338,6 +3682,7 @@ topk_grad_op = Op(
         forward_outputs=("out", "indices"),
     ),
     rule="TopkGradInferSpmdDynamic",
+    kernel=topk_kernel,
     forward=topk_op,
 )
 
@@ -3362,6 +3707,7 @@ unique_op = Op(
         description="The distinct elements, or the distinct slices along an axis, in order.",
     ),
     rule="UniqueInferSpmd",
+    kernel=unique_kernel,
 )
 
 
@@ -3380,6 +3726,7 @@ c_softmax_with_cross_entropy_op = Op(
         description="Softmax and cross entropy over a last axis that may be sharded.",
     ),
     rule="CSoftmaxWithCrossEntropyInferSpmd",
+    kernel=parallel_cross_entropy_kernel,
 )
 
 
@@ -3400,6 +3747,7 @@ c_softmax_with_cross_entropy_grad_op = Op(
         forward_outputs=("softmax", "loss"),
     ),
     rule="CSoftmaxWithCrossEntropyGradSpmd",
+    kernel=parallel_cross_entropy_kernel,
     forward=c_softmax_with_cross_entropy_op,
 )
 
@@ -3421,6 +3769,7 @@ c_softmax_with_multi_label_cross_entropy_op = Op(
         description="Vocabulary-parallel cross entropy with several weighted labels a row.",
     ),
     rule="CSoftmaxWithMultiLabelCrossEntropyInferSpmd",
+    kernel=multi_label_cross_entropy_kernel,
 )
 
 
@@ -3452,6 +3801,7 @@ c_softmax_with_multi_label_cross_entropy_grad_op = Op(
         forward_outputs=("softmax", "loss"),
     ),
     rule="CSoftmaxWithMultiLabelCrossEntropyGradSpmd",
+    kernel=multi_label_cross_entropy_kernel,
     forward=c_softmax_with_multi_label_cross_entropy_op,
 )
 
@@ -3472,6 +3822,7 @@ cross_entropy_with_softmax_op = Op(
         description="The softmax of input, and its cross entropy with hard or soft labels.",
     ),
     rule="CrossEntropyWithSoftmaxInferSpmd",
+    kernel=cross_entropy_kernel,
 )
 
 
@@ -3501,6 +3852,7 @@ cross_entropy_with_softmax_grad_op = Op(
         forward_outputs=("softmax", "loss"),
     ),
     rule="CrossEntropyWithSoftmaxGradInferSpmd",
+    kernel=cross_entropy_kernel,
     forward=cross_entropy_with_softmax_op,
 )
 
@@ -3517,6 +3869,7 @@ label_smooth_op = Op(
         description="The labels, mixed with a prior or uniform distribution.",
     ),
     rule="LabelSmoothInferSpmd",
+    kernel=label_smooth_kernel,
 )
 
 
@@ -3529,6 +3882,7 @@ label_smooth_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="LabelSmoothGradInferSpmd",
+    kernel=label_smooth_kernel,
     forward=label_smooth_op,
 )
 
@@ -3541,6 +3895,7 @@ log_softmax_op = Op(
         description="The logarithm of the softmax along an axis.",
     ),
     rule="SoftmaxInferSpmd",
+    kernel=softmax_kernel,
 )
 
 
@@ -3557,6 +3912,7 @@ log_softmax_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="SoftmaxGradInferSpmd",
+    kernel=softmax_kernel,
     forward=log_softmax_op,
 )
 
@@ -3569,6 +3925,7 @@ softmax_op = Op(
         description="The exponentials of x, scaled to sum to one along an axis.",
     ),
     rule="SoftmaxInferSpmd",
+    kernel=softmax_kernel,
 )
 
 
@@ -3585,6 +3942,7 @@ softmax_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="SoftmaxGradInferSpmd",
+    kernel=softmax_kernel,
     forward=softmax_op,
 )
 
@@ -3616,6 +3974,7 @@ batch_norm_op = Op(
         description="Batch normalisation in which only the channels stay sharded.",
     ),
     rule="BatchNormInferSpmd",
+    kernel=batch_norm_kernel,
 )
 
 
@@ -3664,6 +4023,7 @@ batch_norm_grad_op = Op(
         ),
     ),
     rule="BatchNormGradInferSpmd",
+    kernel=batch_norm_kernel,
     forward=batch_norm_op,
 )
 
@@ -3681,6 +4041,7 @@ fast_ln_op = Op(
         description="Layer normalisation over the last axis.",
     ),
     rule="FastLnInferSpmd",
+    kernel=fast_ln_kernel,
 )
 
 
@@ -3700,6 +4061,7 @@ fast_ln_grad_op = Op(
         forward_outputs=("y", "mean", "invvar"),
     ),
     rule="FastLnGradInferSpmd",
+    kernel=fast_ln_kernel,
     forward=fast_ln_op,
 )
 
@@ -3716,6 +4078,7 @@ fused_rms_norm_op = Op(
         description="Each row divided by its root mean square, times scale.",
     ),
     rule="RmsNormInferSpmd",
+    kernel=rms_norm_kernel,
 )
 
 
@@ -3734,6 +4097,7 @@ fused_rms_norm_grad_op = Op(
         forward_outputs=("out", "invvar"),
     ),
     rule="RmsNormGradInferSpmd",
+    kernel=rms_norm_kernel,
     forward=fused_rms_norm_op,
 )
 
@@ -3753,6 +4117,7 @@ group_norm_op = Op(
         description="Normalisation of each sample over groups of channels.",
     ),
     rule="GroupNormInferSpmd",
+    kernel=group_norm_kernel,
 )
 
 
@@ -3777,6 +4142,7 @@ group_norm_grad_op = Op(
         forward_outputs=("y", "mean", "variance"),
     ),
     rule="GroupNormGradInferSpmd",
+    kernel=group_norm_kernel,
     forward=group_norm_op,
 )
 
@@ -3794,6 +4160,7 @@ instance_norm_op = Op(
         description="Normalisation of each channel of each sample.",
     ),
     rule="InstanceNormInferSpmd",
+    kernel=instance_norm_kernel,
 )
 
 
@@ -3815,6 +4182,7 @@ instance_norm_grad_op = Op(
         forward_outputs=("y", "saved_mean", "saved_variance"),
     ),
     rule="InstanceNormGradInferSpmd",
+    kernel=instance_norm_kernel,
     forward=instance_norm_op,
 )
 
@@ -3833,6 +4201,7 @@ layer_norm_op = Op(
         description="Normalisation over the axes from begin_norm_axis on, with flat statistics.",
     ),
     rule="LayerNormInferSpmd",
+    kernel=layer_norm_kernel,
 )
 
 
@@ -3855,6 +4224,7 @@ layer_norm_grad_op = Op(
         forward_outputs=("out", "mean", "variance"),
     ),
     rule="LayerNormGradInferSpmd",
+    kernel=layer_norm_kernel,
     forward=layer_norm_op,
 )
 
@@ -3886,6 +4256,7 @@ native_batch_norm_op = Op(
         description="Batch normalisation in which the batch stays sharded and devices pool their statistics.",
     ),
     rule="NativeBatchNormInferSpmd",
+    kernel=native_batch_norm_kernel,
 )
 
 
@@ -3934,6 +4305,7 @@ native_batch_norm_grad_op = Op(
         ),
     ),
     rule="NativeBatchNormGradInferSpmd",
+    kernel=native_batch_norm_kernel,
     forward=native_batch_norm_op,
 )
 
@@ -3952,6 +4324,7 @@ native_layer_norm_op = Op(
         description="Layer normalisation whose statistics keep the leading axes, which all stay sharded.",
     ),
     rule="NativeLayerNormInferSpmd",
+    kernel=native_layer_norm_kernel,
 )
 
 
@@ -3974,6 +4347,7 @@ native_layer_norm_grad_op = Op(
         forward_outputs=("out", "mean", "variance"),
     ),
     rule="NativeLayerNormGradInferSpmd",
+    kernel=native_layer_norm_kernel,
     forward=native_layer_norm_op,
 )
 
@@ -4006,6 +4380,7 @@ sync_batch_norm__op = Op(
         inplace=(("mean", "mean_out"), ("variance", "variance_out")),
     ),
     rule="BatchNormInferSpmd",
+    kernel=batch_norm_kernel,
 )
 
 
@@ -4052,6 +4427,7 @@ sync_batch_norm_grad_op = Op(
         ),
     ),
     rule="BatchNormGradInferSpmd",
+    kernel=batch_norm_kernel,
     forward=sync_batch_norm__op,
 )
 
@@ -4068,6 +4444,7 @@ flatten_op = Op(
         description="The tensor with the axes from start_axis to stop_axis merged.",
     ),
     rule="FlattenInferSpmd",
+    kernel=flatten_kernel,
 )
 
 
@@ -4081,6 +4458,7 @@ flatten_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="FlattenGradInferSpmd",
+    kernel=flatten_kernel,
     forward=flatten_op,
 )
 
@@ -4093,6 +4471,7 @@ legacy_reshape_op = Op(
         description="The static graph's older name for reshape.",
     ),
     rule="ReshapeInferSpmd",
+    kernel=reshape_kernel,
 )
 
 
@@ -4106,6 +4485,7 @@ legacy_reshape_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ReshapeGradInferSpmd",
+    kernel=reshape_kernel,
     forward=legacy_reshape_op,
 )
 
@@ -4118,6 +4498,7 @@ reshape_op = Op(
         description="The same elements in a new shape, where 0 copies a size and -1 takes the rest.",
     ),
     rule="ReshapeInferSpmd",
+    kernel=reshape_kernel,
 )
 
 
@@ -4131,6 +4512,7 @@ reshape_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ReshapeGradInferSpmd",
+    kernel=reshape_kernel,
     forward=reshape_op,
 )
 
@@ -4143,6 +4525,7 @@ squeeze_op = Op(
         description="The tensor without the given axes of size 1, or without all of them.",
     ),
     rule="SqueezeInferSpmd",
+    kernel=squeeze_kernel,
 )
 
 
@@ -4160,6 +4543,7 @@ squeeze_grad_op = Op(
         forward_outputs=("out", "xshape"),
     ),
     rule="SqueezeGradInferSpmd",
+    kernel=squeeze_kernel,
     forward=squeeze_op,
 )
 
@@ -4172,6 +4556,7 @@ unsqueeze_op = Op(
         description="The tensor with axes of size 1 inserted.",
     ),
     rule="UnsqueezeInferSpmd",
+    kernel=unsqueeze_kernel,
 )
 
 
@@ -4189,6 +4574,7 @@ unsqueeze_grad_op = Op(
         forward_outputs=("out", "xshape"),
     ),
     rule="UnsqueezeGradInferSpmd",
+    kernel=unsqueeze_kernel,
     forward=unsqueeze_op,
 )
 
@@ -4201,6 +4587,7 @@ expand_op = Op(
         description="The tensor broadcast to shape, where -1 keeps a size.",
     ),
     rule="ExpandInferSpmd",
+    kernel=expand_kernel,
 )
 
 
@@ -4218,6 +4605,7 @@ expand_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ExpandGradInferSpmd",
+    kernel=expand_kernel,
     forward=expand_op,
 )
 
@@ -4234,6 +4622,7 @@ expand_as_op = Op(
         description="The tensor broadcast to the shape of y, or to target_shape.",
     ),
     rule="ExpandAsInferSpmd",
+    kernel=expand_as_kernel,
 )
 
 
@@ -4251,6 +4640,7 @@ expand_as_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ExpandAsGradInferSpmd",
+    kernel=expand_as_kernel,
     forward=expand_as_op,
 )
 
@@ -4263,6 +4653,7 @@ flip_op = Op(
         description="The tensor reversed along the axes.",
     ),
     rule="FlipInferSpmd",
+    kernel=flip_kernel,
 )
 
 
@@ -4275,6 +4666,7 @@ flip_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="FlipGradInferSpmd",
+    kernel=flip_kernel,
     forward=flip_op,
 )
 
@@ -4291,6 +4683,7 @@ pad_op = Op(
         description="The tensor with pad_value added before and after each axis.",
     ),
     rule="PadInferSpmdDynamic",
+    kernel=pad_kernel,
 )
 
 
@@ -4309,6 +4702,7 @@ pad_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="PadGradInferSpmdDynamic",
+    kernel=pad_kernel,
     forward=pad_op,
 )
 
@@ -4325,6 +4719,7 @@ roll_op = Op(
         description="The tensor shifted along the axes, wrapping around.",
     ),
     rule="RollInferSpmdDynamic",
+    kernel=roll_kernel,
 )
 
 
@@ -4343,6 +4738,7 @@ roll_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="RollGradInferSpmdDynamic",
+    kernel=roll_kernel,
     forward=roll_op,
 )
 
@@ -4355,6 +4751,7 @@ tile_op = Op(
         description="The tensor repeated along each axis.",
     ),
     rule="TileInferSpmdDynamic",
+    kernel=tile_kernel,
 )
 
 
@@ -4372,6 +4769,7 @@ tile_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="TileGradInferSpmdDynamic",
+    kernel=tile_kernel,
     forward=tile_op,
 )
 
@@ -4384,6 +4782,7 @@ transpose_op = Op(
         description="The tensor with its axes in the order perm.",
     ),
     rule="TransposeInferSpmd",
+    kernel=transpose_kernel,
 )
 
 
@@ -4396,6 +4795,7 @@ transpose_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="TransposeGradInferSpmd",
+    kernel=transpose_kernel,
     forward=transpose_op,
 )
 
@@ -4408,6 +4808,7 @@ tril_op = Op(
         description="Each matrix with the elements above a diagonal zeroed.",
     ),
     rule="TriuInferSpmd",
+    kernel=triangle_kernel,
 )
 
 
@@ -4420,6 +4821,7 @@ tril_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="TriuGradInferSpmd",
+    kernel=triangle_kernel,
     forward=tril_op,
 )
 
@@ -4436,6 +4838,7 @@ tril_triu_op = Op(
         description="The lower or the upper triangle of each matrix.",
     ),
     rule="TrilTriuInferSpmd",
+    kernel=triangle_kernel,
 )
 
 
@@ -4452,6 +4855,7 @@ tril_triu_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="TrilTriuGradInferSpmd",
+    kernel=triangle_kernel,
     forward=tril_triu_op,
 )
 
@@ -4464,6 +4868,7 @@ triu_op = Op(
         description="Each matrix with the elements below a diagonal zeroed.",
     ),
     rule="TriuInferSpmd",
+    kernel=triangle_kernel,
 )
 
 
@@ -4476,6 +4881,7 @@ triu_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="TriuGradInferSpmd",
+    kernel=triangle_kernel,
     forward=triu_op,
 )
 
@@ -4488,6 +4894,7 @@ concat_op = Op(
         description="The tensors joined along an existing axis.",
     ),
     rule="ConcatInferSpmdDynamic",
+    kernel=concat_kernel,
 )
 
 
@@ -4505,6 +4912,7 @@ concat_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ConcatGradInferSpmdDynamic",
+    kernel=concat_kernel,
     forward=concat_op,
 )
 
@@ -4524,6 +4932,7 @@ slice_op = Op(
         description="The elements from starts to ends along the axes.",
     ),
     rule="SliceInferSpmdDynamic",
+    kernel=slice__kernel,
 )
 
 
@@ -4545,6 +4954,7 @@ slice_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="SliceGradInferSpmdDynamic",
+    kernel=slice__kernel,
     forward=slice_op,
 )
 
@@ -4561,6 +4971,7 @@ split_op = Op(
         description="The tensor cut along an axis into pieces of the given sizes.",
     ),
     rule="SplitInferSpmdDynamic",
+    kernel=split_kernel,
 )
 
 
@@ -4573,6 +4984,7 @@ split_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="SplitGradInferSpmd",
+    kernel=split_kernel,
     forward=split_op,
 )
 
@@ -4589,6 +5001,7 @@ split_with_num_op = Op(
         description="The tensor cut along an axis into num equal pieces.",
     ),
     rule="SplitWithNumInferSpmdDynamic",
+    kernel=split_with_num_kernel,
 )
 
 
@@ -4601,6 +5014,7 @@ split_with_num_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="SplitWithNumGradInferSpmd",
+    kernel=split_with_num_kernel,
     forward=split_with_num_op,
 )
 
@@ -4613,6 +5027,7 @@ stack_op = Op(
         description="The tensors joined along a new axis.",
     ),
     rule="StackInferSpmd",
+    kernel=stack_kernel,
 )
 
 
@@ -4630,6 +5045,7 @@ stack_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="StackGradInferSpmd",
+    kernel=stack_kernel,
     forward=stack_op,
 )
 
@@ -4648,6 +5064,7 @@ strided_slice_op = Op(
         description="The elements from starts to ends along the axes, strides apart.",
     ),
     rule="StridedSliceInferSpmdDynamic",
+    kernel=strided_slice_kernel,
 )
 
 
@@ -4668,6 +5085,7 @@ strided_slice_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="StridedSliceGradInferSpmdDynamic",
+    kernel=strided_slice_kernel,
     forward=strided_slice_op,
 )
 
@@ -4680,6 +5098,7 @@ unbind_op = Op(
         description="The slices along an axis, each without that axis.",
     ),
     rule="UnbindInferSpmdDynamic",
+    kernel=unbind_kernel,
 )
 
 
@@ -4692,6 +5111,7 @@ unbind_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="UnbindGradInferSpmd",
+    kernel=unbind_kernel,
     forward=unbind_op,
 )
 
@@ -4708,6 +5128,7 @@ view_slice_op = Op(
         description="A view of the rows from begin_idx up to end_idx.",
     ),
     rule="ViewSliceInferSpmd",
+    kernel=view_slice_kernel,
 )
 
 
@@ -4724,6 +5145,7 @@ c_embedding_op = Op(
         description="The rows of a table that starts at start_index, and zeros for ids outside it.",
     ),
     rule="CEmbeddingInferSpmd",
+    kernel=c_embedding_kernel,
 )
 
 
@@ -4742,6 +5164,7 @@ c_embedding_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="CEmbeddingGradInferSpmd",
+    kernel=c_embedding_kernel,
     forward=c_embedding_op,
 )
 
@@ -4759,6 +5182,7 @@ embedding_op = Op(
         description="The rows of weight that the ids in x name.",
     ),
     rule="EmbeddingInferSpmd",
+    kernel=embedding_kernel,
 )
 
 
@@ -4778,6 +5202,7 @@ embedding_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="EmbeddingGradInferSpmd",
+    kernel=embedding_kernel,
     forward=embedding_op,
 )
 
@@ -4794,6 +5219,7 @@ gather_op = Op(
         description="The slices of x along an axis that index names.",
     ),
     rule="GatherInferSpmdDynamic",
+    kernel=gather_kernel,
 )
 
 
@@ -4812,6 +5238,7 @@ gather_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="GatherGradInferSpmd",
+    kernel=gather_kernel,
     forward=gather_op,
 )
 
@@ -4824,6 +5251,7 @@ gather_nd_op = Op(
         description="The slices of x at the coordinates in the last axis of index.",
     ),
     rule="GatherNdInferSpmd",
+    kernel=gather_nd_kernel,
 )
 
 
@@ -4837,6 +5265,7 @@ gather_nd_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="GatherNdGradInferSpmd",
+    kernel=gather_nd_kernel,
     forward=gather_nd_op,
 )
 
@@ -4854,6 +5283,7 @@ index_put_op = Op(
         description="The tensor with value written or added at the indices.",
     ),
     rule="IndexPutInferSpmd",
+    kernel=index_put_kernel,
 )
 
 
@@ -4873,6 +5303,7 @@ index_put_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="IndexPutGradInferSpmd",
+    kernel=index_put_kernel,
     forward=index_put_op,
 )
 
@@ -4885,6 +5316,7 @@ index_select_op = Op(
         description="The slices of x along an axis that a 1-D index names.",
     ),
     rule="IndexSelectInferSpmd",
+    kernel=index_select_kernel,
 )
 
 
@@ -4903,6 +5335,7 @@ index_select_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="IndexSelectGradInferSpmd",
+    kernel=index_select_kernel,
     forward=index_select_op,
 )
 
@@ -4915,6 +5348,7 @@ one_hot_op = Op(
         description="A new last axis that holds one at each id and zero elsewhere.",
     ),
     rule="OneHotInferSpmdDynamic",
+    kernel=one_hot_kernel,
 )
 
 
@@ -4933,6 +5367,7 @@ put_along_axis_op = Op(
         description="The tensor with values written or combined at the indices along an axis.",
     ),
     rule="PutAlongAxisInferSpmd",
+    kernel=put_along_axis_kernel,
 )
 
 
@@ -4954,6 +5389,7 @@ put_along_axis_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="PutAlongAxisGradInferSpmd",
+    kernel=put_along_axis_kernel,
     forward=put_along_axis_op,
 )
 
@@ -4971,6 +5407,7 @@ scatter_op = Op(
         description="The tensor with the rows that index names replaced by updates.",
     ),
     rule="ScatterInferSpmd",
+    kernel=scatter_kernel,
 )
 
 
@@ -4989,6 +5426,7 @@ scatter_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ScatterGradInferSpmd",
+    kernel=scatter_kernel,
     forward=scatter_op,
 )
 
@@ -5001,6 +5439,7 @@ scatter_nd_add_op = Op(
         description="The tensor with updates added at the coordinates in index.",
     ),
     rule="ScatterNdAddInferSpmd",
+    kernel=scatter_nd_add_kernel,
 )
 
 
@@ -5018,6 +5457,7 @@ scatter_nd_add_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="ScatterNdAddGradInferSpmd",
+    kernel=scatter_nd_add_kernel,
     forward=scatter_nd_add_op,
 )
 
@@ -5030,6 +5470,7 @@ take_along_axis_op = Op(
         description="The elements at the indices along an axis.",
     ),
     rule="TakeAlongAxisInferSpmd",
+    kernel=take_along_axis_kernel,
 )
 
 
@@ -5048,6 +5489,7 @@ take_along_axis_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="TakeAlongAxisGradInferSpmd",
+    kernel=take_along_axis_kernel,
     forward=take_along_axis_op,
 )
 
@@ -5069,6 +5511,7 @@ conv2d_op = Op(
         description="The convolution of a batch of images.",
     ),
     rule="Conv2dInferSpmd",
+    kernel=conv2d_kernel,
 )
 
 
@@ -5100,6 +5543,7 @@ conv2d_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="Conv2dGradInferSpmd",
+    kernel=conv2d_kernel,
     forward=conv2d_op,
 )
 
@@ -5123,6 +5567,7 @@ conv2d_transpose_op = Op(
         description="The transposed convolution of a batch of images.",
     ),
     rule="Conv2dTransposeInferSpmd",
+    kernel=conv2d_transpose_kernel,
 )
 
 
@@ -5158,6 +5603,7 @@ conv2d_transpose_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="Conv2dTransposeGradInferSpmd",
+    kernel=conv2d_transpose_kernel,
     forward=conv2d_transpose_op,
 )
 
@@ -5179,6 +5625,7 @@ conv3d_op = Op(
         description="The convolution of a batch of volumes.",
     ),
     rule="Conv3dInferSpmd",
+    kernel=conv3d_kernel,
 )
 
 
@@ -5210,6 +5657,7 @@ conv3d_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="Conv3dGradInferSpmd",
+    kernel=conv3d_kernel,
     forward=conv3d_op,
 )
 
@@ -5231,6 +5679,7 @@ depthwise_conv2d_op = Op(
         description="A 2-D convolution that filters each channel by itself.",
     ),
     rule="DepthwiseConv2dInferSpmd",
+    kernel=depthwise_conv2d_kernel,
 )
 
 
@@ -5262,6 +5711,7 @@ depthwise_conv2d_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="DepthwiseConv2dGradInferSpmd",
+    kernel=depthwise_conv2d_kernel,
     forward=depthwise_conv2d_op,
 )
 
@@ -5286,6 +5736,7 @@ pool2d_op = Op(
         description="The maximum or average of each window of an image.",
     ),
     rule="Pool2dInferSpmd",
+    kernel=pool2d_kernel,
 )
 
 
@@ -5324,6 +5775,7 @@ pool2d_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="Pool2dGradInferSpmd",
+    kernel=pool2d_kernel,
     forward=pool2d_op,
 )
 
@@ -5345,6 +5797,7 @@ roi_align_op = Op(
         description="A grid of bilinear samples, averaged, from each box of an image.",
     ),
     rule="RoiAlignInferSpmd",
+    kernel=roi_align_kernel,
 )
 
 
@@ -5377,6 +5830,7 @@ roi_align_grad_op = Op(
         forward_outputs=("out",),
     ),
     rule="RoiAlignGradInferSpmd",
+    kernel=roi_align_kernel,
     forward=roi_align_op,
 )
 
@@ -5400,6 +5854,7 @@ flash_attn_op = Op(
         description="Attention over tensors laid out as [batch, seq, heads, dim].",
     ),
     rule="FlashAttInferSpmd",
+    kernel=flash_attention_kernel,
 )
 
 
@@ -5434,6 +5889,7 @@ flash_attn_grad_op = Op(
         forward_outputs=("out", "softmax", "softmax_lse", "seed_offset"),
     ),
     rule="FlashAttGradInferSpmd",
+    kernel=flash_attention_kernel,
     forward=flash_attn_op,
 )
 
@@ -5457,6 +5913,7 @@ flashmask_attention_op = Op(
         description="Flash attention with a mask given as ranges of rows for each key.",
     ),
     rule="FlashMaskInferSpmd",
+    kernel=flashmask_attention_kernel,
 )
 
 
@@ -5491,6 +5948,7 @@ flashmask_attention_grad_op = Op(
         forward_outputs=("out", "softmax", "softmax_lse", "seed_offset"),
     ),
     rule="FlashMaskGradInferSpmd",
+    kernel=flashmask_attention_kernel,
     forward=flashmask_attention_op,
 )
 
@@ -5513,6 +5971,7 @@ fused_rotary_position_embedding_op = Op(
         description="Queries, keys and values rotated by their positions.",
     ),
     rule="FusedRopeInferSpmd",
+    kernel=rotary_embedding_kernel,
 )
 
 
@@ -5545,6 +6004,7 @@ fused_rotary_position_embedding_grad_op = Op(
         forward_outputs=("out_q", "out_k", "out_v"),
     ),
     rule="FusedRopeGradInferSpmd",
+    kernel=rotary_embedding_kernel,
     forward=fused_rotary_position_embedding_op,
 )
 
@@ -5564,6 +6024,7 @@ scaled_dot_product_attention_op = Op(
         description="Attention over [batch, heads, seq, dim], where scale 0 means 1 / sqrt(dim).",
     ),
     rule="AttentionInferSpmd",
+    kernel=attention_kernel,
 )
 
 
@@ -5591,6 +6052,7 @@ scaled_dot_product_attention_grad_op = Op(
         forward_outputs=("out", "softmax_lse"),
     ),
     rule="AttentionGradInferSpmd",
+    kernel=attention_kernel,
     forward=scaled_dot_product_attention_op,
 )
 
@@ -5607,6 +6069,7 @@ moe_combine_op = Op(
         description="The weighted sum of the expert outputs of each token.",
     ),
     rule="MoECombineInferSpmd",
+    kernel=combine_kernel,
 )
 
 
@@ -5624,6 +6087,7 @@ moe_combine_grad_op = Op(
         forward_outputs=("y",),
     ),
     rule="MoECombineGradInferSpmd",
+    kernel=combine_kernel,
     forward=moe_combine_op,
 )
 
@@ -5640,6 +6104,7 @@ moe_combine_auto_op = Op(
         description="The form of moe_combine that Paddle's automatic parallelism calls.",
     ),
     rule="MoECombineInferSpmd",
+    kernel=combine_kernel,
 )
 
 
@@ -5657,6 +6122,7 @@ moe_combine_auto_grad_op = Op(
         forward_outputs=("y",),
     ),
     rule="MoECombineGradInferSpmd",
+    kernel=combine_kernel,
     forward=moe_combine_auto_op,
 )
 
@@ -5682,6 +6148,7 @@ moe_gate_dispatch_auto_op = Op(
         description="Each token sent to its k best experts, up to their capacity.",
     ),
     rule="MoEGateDispatchInferSpmd",
+    kernel=gate_dispatch_kernel,
 )
 
 
@@ -5703,6 +6170,7 @@ moe_gate_dispatch_auto_grad_op = Op(
         forward_outputs=("y", "combine_weights", "scatter_index", "expert_offset", "expert_id"),
     ),
     rule="MoEGateDispatchGradInferSpmd",
+    kernel=gate_dispatch_kernel,
     forward=moe_gate_dispatch_auto_op,
 )
 
@@ -5751,6 +6219,7 @@ adam__op = Op(
         ),
     ),
     rule="AdamInferSpmdDynamic",
+    kernel=adam_kernel,
 )
 
 
@@ -5801,6 +6270,7 @@ adamw__op = Op(
         ),
     ),
     rule="AdamwInferSpmdDynamic",
+    kernel=adam_kernel,
 )
 
 
@@ -5813,6 +6283,7 @@ check_finite_and_unscale__op = Op(
         inplace=(("x", "out"),),
     ),
     rule="CheckFiniteAndUnscaleSpmd",
+    kernel=check_finite_and_unscale_kernel,
 )
 
 
@@ -5837,6 +6308,7 @@ coalesce_tensor__op = Op(
         inplace=(("input", "output"),),
     ),
     rule="CoalesceTensorInferSpmd",
+    kernel=coalesce_tensor_kernel,
 )
 
 
@@ -5855,6 +6327,7 @@ sgd__op = Op(
         inplace=(("param", "param_out"), ("master_param", "master_param_out")),
     ),
     rule="SgdInferSpmd",
+    kernel=sgd_kernel,
 )
 
 
@@ -5888,6 +6361,7 @@ update_loss_scaling__op = Op(
         ),
     ),
     rule="UpdateLossScalingSpmd",
+    kernel=update_loss_scaling_kernel,
 )
 
 

@@ -5,4 +5,2450 @@
 
 from __future__ import annotations
 
-__all__ = []
+from collections.abc import Sequence
+
+from shardwise.engine import Result
+from shardwise.spec import TensorSpec
+
+from . import _views as views
+from . import registry
+
+__all__ = [
+    "abs",
+    "acos",
+    "acosh",
+    "adam_",
+    "adamw_",
+    "add",
+    "add_n",
+    "all",
+    "amax",
+    "amin",
+    "any",
+    "arange",
+    "argmax",
+    "argmin",
+    "argsort",
+    "asin",
+    "asinh",
+    "assign",
+    "atan",
+    "atan2",
+    "atanh",
+    "batch_norm",
+    "bernoulli",
+    "bitwise_and",
+    "bitwise_not",
+    "bitwise_or",
+    "bitwise_xor",
+    "bmm",
+    "c_embedding",
+    "c_softmax_with_cross_entropy",
+    "c_softmax_with_multi_label_cross_entropy",
+    "cast",
+    "ceil",
+    "celu",
+    "check_finite_and_unscale_",
+    "clip",
+    "coalesce_tensor_",
+    "concat",
+    "conj",
+    "conv2d",
+    "conv2d_transpose",
+    "conv3d",
+    "cos",
+    "cosh",
+    "cross_entropy_with_softmax",
+    "cummax",
+    "cummin",
+    "cumsum",
+    "depthwise_conv2d",
+    "digamma",
+    "div_scale",
+    "divide",
+    "dropout",
+    "einsum",
+    "elementwise_pow",
+    "elu",
+    "embedding",
+    "empty_like",
+    "equal",
+    "erf",
+    "erfinv",
+    "exp",
+    "expand",
+    "expand_as",
+    "expm1",
+    "fast_ln",
+    "fill",
+    "flash_attn",
+    "flashmask_attention",
+    "flatten",
+    "flip",
+    "floor",
+    "floor_divide",
+    "fmax",
+    "fmin",
+    "frobenius_norm",
+    "full",
+    "full_like",
+    "fused_dropout_add",
+    "fused_gemm_epilogue",
+    "fused_linear_param_grad_add",
+    "fused_rms_norm",
+    "fused_rotary_position_embedding",
+    "gather",
+    "gather_nd",
+    "gelu",
+    "greater_equal",
+    "greater_than",
+    "group_norm",
+    "hardshrink",
+    "hardsigmoid",
+    "hardswish",
+    "hardtanh",
+    "heaviside",
+    "index_put",
+    "index_select",
+    "instance_norm",
+    "label_smooth",
+    "layer_norm",
+    "leaky_relu",
+    "legacy_reshape",
+    "less_equal",
+    "less_than",
+    "lgamma",
+    "linear_v2",
+    "log",
+    "log10",
+    "log1p",
+    "log2",
+    "log_softmax",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "logit",
+    "logsigmoid",
+    "logsumexp",
+    "matmul",
+    "max",
+    "maximum",
+    "mean",
+    "mean_all",
+    "min",
+    "minimum",
+    "mish",
+    "moe_combine",
+    "moe_combine_auto",
+    "moe_gate_dispatch_auto",
+    "multiply",
+    "nansum",
+    "native_batch_norm",
+    "native_layer_norm",
+    "nonzero",
+    "not_equal",
+    "numel",
+    "one_hot",
+    "p_norm",
+    "pad",
+    "poisson",
+    "pool2d",
+    "pow",
+    "prod",
+    "put_along_axis",
+    "reciprocal",
+    "relu",
+    "relu6",
+    "remainder",
+    "reshape",
+    "roi_align",
+    "roll",
+    "round",
+    "rsqrt",
+    "scale",
+    "scaled_dot_product_attention",
+    "scatter",
+    "scatter_nd_add",
+    "selu",
+    "sgd_",
+    "share_data",
+    "share_data_",
+    "sigmoid",
+    "sign",
+    "silu",
+    "sin",
+    "sinh",
+    "slice",
+    "softmax",
+    "softplus",
+    "softshrink",
+    "softsign",
+    "split",
+    "split_with_num",
+    "sqrt",
+    "square",
+    "squared_l2_norm",
+    "squeeze",
+    "stack",
+    "stanh",
+    "strided_slice",
+    "subtract",
+    "sum",
+    "swiglu",
+    "swish",
+    "sync_batch_norm_",
+    "take_along_axis",
+    "tan",
+    "tanh",
+    "tanh_shrink",
+    "thresholded_relu",
+    "tile",
+    "topk",
+    "transpose",
+    "tril",
+    "tril_triu",
+    "triu",
+    "trunc",
+    "trunc_divide",
+    "unbind",
+    "unique",
+    "unsqueeze",
+    "update_loss_scaling_",
+    "view_slice",
+    "where",
+]
+
+
+def abs(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `abs` to get the wanted outputs."""
+    return registry.abs_op.infer_reverse((x,), (out,))
+
+
+def acos(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `acos` to get the wanted outputs."""
+    return registry.acos_op.infer_reverse((x,), (out,))
+
+
+def acosh(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `acosh` to get the wanted outputs."""
+    return registry.acosh_op.infer_reverse((x,), (out,))
+
+
+def asin(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `asin` to get the wanted outputs."""
+    return registry.asin_op.infer_reverse((x,), (out,))
+
+
+def asinh(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `asinh` to get the wanted outputs."""
+    return registry.asinh_op.infer_reverse((x,), (out,))
+
+
+def assign(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `assign` to get the wanted outputs."""
+    return registry.assign_op.infer_reverse((x,), (out,))
+
+
+def atan(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `atan` to get the wanted outputs."""
+    return registry.atan_op.infer_reverse((x,), (out,))
+
+
+def atanh(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `atanh` to get the wanted outputs."""
+    return registry.atanh_op.infer_reverse((x,), (out,))
+
+
+def cast(
+    x: TensorSpec, dtype: str | None, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `cast` to get the wanted outputs."""
+    return registry.cast_op.infer_reverse((x, dtype), (out,))
+
+
+def ceil(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `ceil` to get the wanted outputs."""
+    return registry.ceil_op.infer_reverse((x,), (out,))
+
+
+def clip(
+    x: TensorSpec, min: float, max: float, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `clip` to get the wanted outputs."""
+    return registry.clip_op.infer_reverse((x, min, max), (out,))
+
+
+def conj(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `conj` to get the wanted outputs."""
+    return registry.conj_op.infer_reverse((x,), (out,))
+
+
+def cos(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `cos` to get the wanted outputs."""
+    return registry.cos_op.infer_reverse((x,), (out,))
+
+
+def cosh(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `cosh` to get the wanted outputs."""
+    return registry.cosh_op.infer_reverse((x,), (out,))
+
+
+def digamma(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `digamma` to get the wanted outputs."""
+    return registry.digamma_op.infer_reverse((x,), (out,))
+
+
+def div_scale(
+    x: TensorSpec, scale: float = 1.0, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `div_scale` to get the wanted outputs."""
+    return registry.div_scale_op.infer_reverse((x, scale), (out,))
+
+
+def erf(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `erf` to get the wanted outputs."""
+    return registry.erf_op.infer_reverse((x,), (out,))
+
+
+def erfinv(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `erfinv` to get the wanted outputs."""
+    return registry.erfinv_op.infer_reverse((x,), (out,))
+
+
+def exp(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `exp` to get the wanted outputs."""
+    return registry.exp_op.infer_reverse((x,), (out,))
+
+
+def expm1(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `expm1` to get the wanted outputs."""
+    return registry.expm1_op.infer_reverse((x,), (out,))
+
+
+def floor(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `floor` to get the wanted outputs."""
+    return registry.floor_op.infer_reverse((x,), (out,))
+
+
+def lgamma(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `lgamma` to get the wanted outputs."""
+    return registry.lgamma_op.infer_reverse((x,), (out,))
+
+
+def log(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `log` to get the wanted outputs."""
+    return registry.log_op.infer_reverse((x,), (out,))
+
+
+def log10(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `log10` to get the wanted outputs."""
+    return registry.log10_op.infer_reverse((x,), (out,))
+
+
+def log1p(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `log1p` to get the wanted outputs."""
+    return registry.log1p_op.infer_reverse((x,), (out,))
+
+
+def log2(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `log2` to get the wanted outputs."""
+    return registry.log2_op.infer_reverse((x,), (out,))
+
+
+def logit(
+    x: TensorSpec, eps: float = 1e-06, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `logit` to get the wanted outputs."""
+    return registry.logit_op.infer_reverse((x, eps), (out,))
+
+
+def pow(
+    x: TensorSpec, y: float = 1.0, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `pow` to get the wanted outputs."""
+    return registry.pow_op.infer_reverse((x, y), (out,))
+
+
+def reciprocal(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `reciprocal` to get the wanted outputs."""
+    return registry.reciprocal_op.infer_reverse((x,), (out,))
+
+
+def round(
+    x: TensorSpec, decimals: int = 0, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `round` to get the wanted outputs."""
+    return registry.round_op.infer_reverse((x, decimals), (out,))
+
+
+def rsqrt(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `rsqrt` to get the wanted outputs."""
+    return registry.rsqrt_op.infer_reverse((x,), (out,))
+
+
+def scale(
+    x: TensorSpec,
+    scale: float = 1.0,
+    bias: float = 0.0,
+    bias_after_scale: bool = True,
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `scale` to get the wanted outputs."""
+    return registry.scale_op.infer_reverse((x, scale, bias, bias_after_scale), (out,))
+
+
+def share_data(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `share_data` to get the wanted outputs."""
+    return registry.share_data_op.infer_reverse((x,), (out,))
+
+
+def share_data_(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `share_data_` to get the wanted outputs."""
+    return registry.share_data__op.infer_reverse((x,), (out,))
+
+
+def sign(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `sign` to get the wanted outputs."""
+    return registry.sign_op.infer_reverse((x,), (out,))
+
+
+def sin(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `sin` to get the wanted outputs."""
+    return registry.sin_op.infer_reverse((x,), (out,))
+
+
+def sinh(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `sinh` to get the wanted outputs."""
+    return registry.sinh_op.infer_reverse((x,), (out,))
+
+
+def sqrt(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `sqrt` to get the wanted outputs."""
+    return registry.sqrt_op.infer_reverse((x,), (out,))
+
+
+def square(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `square` to get the wanted outputs."""
+    return registry.square_op.infer_reverse((x,), (out,))
+
+
+def tan(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `tan` to get the wanted outputs."""
+    return registry.tan_op.infer_reverse((x,), (out,))
+
+
+def trunc(
+    input: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.InputTensors, views.OutTensors]:
+    """How to lay out the inputs of `trunc` to get the wanted outputs."""
+    return registry.trunc_op.infer_reverse((input,), (out,))
+
+
+def celu(
+    x: TensorSpec, alpha: float = 1.0, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `celu` to get the wanted outputs."""
+    return registry.celu_op.infer_reverse((x, alpha), (out,))
+
+
+def elu(
+    x: TensorSpec, alpha: float = 1.0, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `elu` to get the wanted outputs."""
+    return registry.elu_op.infer_reverse((x, alpha), (out,))
+
+
+def gelu(
+    x: TensorSpec, approximate: bool = False, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `gelu` to get the wanted outputs."""
+    return registry.gelu_op.infer_reverse((x, approximate), (out,))
+
+
+def hardshrink(
+    x: TensorSpec, threshold: float = 0.5, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `hardshrink` to get the wanted outputs."""
+    return registry.hardshrink_op.infer_reverse((x, threshold), (out,))
+
+
+def hardsigmoid(
+    x: TensorSpec, slope: float = 0.2, offset: float = 0.5, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `hardsigmoid` to get the wanted outputs."""
+    return registry.hardsigmoid_op.infer_reverse((x, slope, offset), (out,))
+
+
+def hardswish(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `hardswish` to get the wanted outputs."""
+    return registry.hardswish_op.infer_reverse((x,), (out,))
+
+
+def hardtanh(
+    x: TensorSpec, t_min: float = 0.0, t_max: float = 24.0, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `hardtanh` to get the wanted outputs."""
+    return registry.hardtanh_op.infer_reverse((x, t_min, t_max), (out,))
+
+
+def leaky_relu(
+    x: TensorSpec, negative_slope: float = 0.02, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `leaky_relu` to get the wanted outputs."""
+    return registry.leaky_relu_op.infer_reverse((x, negative_slope), (out,))
+
+
+def logsigmoid(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `logsigmoid` to get the wanted outputs."""
+    return registry.logsigmoid_op.infer_reverse((x,), (out,))
+
+
+def mish(
+    x: TensorSpec, lambda_: float = 20.0, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `mish` to get the wanted outputs."""
+    return registry.mish_op.infer_reverse((x, lambda_), (out,))
+
+
+def relu(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `relu` to get the wanted outputs."""
+    return registry.relu_op.infer_reverse((x,), (out,))
+
+
+def relu6(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `relu6` to get the wanted outputs."""
+    return registry.relu6_op.infer_reverse((x,), (out,))
+
+
+def selu(
+    x: TensorSpec,
+    scale: float = 1.0507009873554805,
+    alpha: float = 1.6732632423543772,
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `selu` to get the wanted outputs."""
+    return registry.selu_op.infer_reverse((x, scale, alpha), (out,))
+
+
+def sigmoid(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `sigmoid` to get the wanted outputs."""
+    return registry.sigmoid_op.infer_reverse((x,), (out,))
+
+
+def silu(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `silu` to get the wanted outputs."""
+    return registry.silu_op.infer_reverse((x,), (out,))
+
+
+def softplus(
+    x: TensorSpec, beta: float = 1.0, threshold: float = 20.0, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `softplus` to get the wanted outputs."""
+    return registry.softplus_op.infer_reverse((x, beta, threshold), (out,))
+
+
+def softshrink(
+    x: TensorSpec, threshold: float = 0.5, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `softshrink` to get the wanted outputs."""
+    return registry.softshrink_op.infer_reverse((x, threshold), (out,))
+
+
+def softsign(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `softsign` to get the wanted outputs."""
+    return registry.softsign_op.infer_reverse((x,), (out,))
+
+
+def stanh(
+    x: TensorSpec, scale_a: float = 0.67, scale_b: float = 1.7159, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `stanh` to get the wanted outputs."""
+    return registry.stanh_op.infer_reverse((x, scale_a, scale_b), (out,))
+
+
+def swiglu(
+    x: TensorSpec, y: TensorSpec | None = None, *, out: TensorSpec | None = None
+) -> Result[views.XYTensors, views.OutTensors]:
+    """How to lay out the inputs of `swiglu` to get the wanted outputs."""
+    return registry.swiglu_op.infer_reverse((x, y), (out,))
+
+
+def swish(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `swish` to get the wanted outputs."""
+    return registry.swish_op.infer_reverse((x,), (out,))
+
+
+def tanh(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `tanh` to get the wanted outputs."""
+    return registry.tanh_op.infer_reverse((x,), (out,))
+
+
+def tanh_shrink(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `tanh_shrink` to get the wanted outputs."""
+    return registry.tanh_shrink_op.infer_reverse((x,), (out,))
+
+
+def thresholded_relu(
+    x: TensorSpec, threshold: float = 1.0, value: float = 0.0, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `thresholded_relu` to get the wanted outputs."""
+    return registry.thresholded_relu_op.infer_reverse((x, threshold, value), (out,))
+
+
+def add(
+    x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XYTensors2, views.OutTensors]:
+    """How to lay out the inputs of `add` to get the wanted outputs."""
+    return registry.add_op.infer_reverse((x, y), (out,))
+
+
+def add_n(
+    inputs: Sequence[TensorSpec], *, out: TensorSpec | None = None
+) -> Result[views.InputsTensors, views.OutTensors]:
+    """How to lay out the inputs of `add_n` to get the wanted outputs."""
+    return registry.add_n_op.infer_reverse((inputs,), (out,))
+
+
+def atan2(
+    x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XYTensors2, views.OutTensors]:
+    """How to lay out the inputs of `atan2` to get the wanted outputs."""
+    return registry.atan2_op.infer_reverse((x, y), (out,))
+
+
+def divide(
+    x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XYTensors2, views.OutTensors]:
+    """How to lay out the inputs of `divide` to get the wanted outputs."""
+    return registry.divide_op.infer_reverse((x, y), (out,))
+
+
+def elementwise_pow(
+    x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XYTensors2, views.OutTensors]:
+    """How to lay out the inputs of `elementwise_pow` to get the wanted outputs."""
+    return registry.elementwise_pow_op.infer_reverse((x, y), (out,))
+
+
+def floor_divide(
+    x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XYTensors2, views.OutTensors]:
+    """How to lay out the inputs of `floor_divide` to get the wanted outputs."""
+    return registry.floor_divide_op.infer_reverse((x, y), (out,))
+
+
+def fmax(
+    x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XYTensors2, views.OutTensors]:
+    """How to lay out the inputs of `fmax` to get the wanted outputs."""
+    return registry.fmax_op.infer_reverse((x, y), (out,))
+
+
+def fmin(
+    x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XYTensors2, views.OutTensors]:
+    """How to lay out the inputs of `fmin` to get the wanted outputs."""
+    return registry.fmin_op.infer_reverse((x, y), (out,))
+
+
+def heaviside(
+    x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XYTensors2, views.OutTensors]:
+    """How to lay out the inputs of `heaviside` to get the wanted outputs."""
+    return registry.heaviside_op.infer_reverse((x, y), (out,))
+
+
+def maximum(
+    x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XYTensors2, views.OutTensors]:
+    """How to lay out the inputs of `maximum` to get the wanted outputs."""
+    return registry.maximum_op.infer_reverse((x, y), (out,))
+
+
+def minimum(
+    x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XYTensors2, views.OutTensors]:
+    """How to lay out the inputs of `minimum` to get the wanted outputs."""
+    return registry.minimum_op.infer_reverse((x, y), (out,))
+
+
+def multiply(
+    x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XYTensors2, views.OutTensors]:
+    """How to lay out the inputs of `multiply` to get the wanted outputs."""
+    return registry.multiply_op.infer_reverse((x, y), (out,))
+
+
+def remainder(
+    x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XYTensors2, views.OutTensors]:
+    """How to lay out the inputs of `remainder` to get the wanted outputs."""
+    return registry.remainder_op.infer_reverse((x, y), (out,))
+
+
+def subtract(
+    x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XYTensors2, views.OutTensors]:
+    """How to lay out the inputs of `subtract` to get the wanted outputs."""
+    return registry.subtract_op.infer_reverse((x, y), (out,))
+
+
+def trunc_divide(
+    x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XYTensors2, views.OutTensors]:
+    """How to lay out the inputs of `trunc_divide` to get the wanted outputs."""
+    return registry.trunc_divide_op.infer_reverse((x, y), (out,))
+
+
+def where(
+    condition: TensorSpec, x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.ConditionXYTensors, views.OutTensors]:
+    """How to lay out the inputs of `where` to get the wanted outputs."""
+    return registry.where_op.infer_reverse((condition, x, y), (out,))
+
+
+def equal(
+    x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XYTensors2, views.OutTensors]:
+    """How to lay out the inputs of `equal` to get the wanted outputs."""
+    return registry.equal_op.infer_reverse((x, y), (out,))
+
+
+def greater_equal(
+    x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XYTensors2, views.OutTensors]:
+    """How to lay out the inputs of `greater_equal` to get the wanted outputs."""
+    return registry.greater_equal_op.infer_reverse((x, y), (out,))
+
+
+def greater_than(
+    x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XYTensors2, views.OutTensors]:
+    """How to lay out the inputs of `greater_than` to get the wanted outputs."""
+    return registry.greater_than_op.infer_reverse((x, y), (out,))
+
+
+def less_equal(
+    x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XYTensors2, views.OutTensors]:
+    """How to lay out the inputs of `less_equal` to get the wanted outputs."""
+    return registry.less_equal_op.infer_reverse((x, y), (out,))
+
+
+def less_than(
+    x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XYTensors2, views.OutTensors]:
+    """How to lay out the inputs of `less_than` to get the wanted outputs."""
+    return registry.less_than_op.infer_reverse((x, y), (out,))
+
+
+def not_equal(
+    x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XYTensors2, views.OutTensors]:
+    """How to lay out the inputs of `not_equal` to get the wanted outputs."""
+    return registry.not_equal_op.infer_reverse((x, y), (out,))
+
+
+def logical_and(
+    x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XYTensors2, views.OutTensors]:
+    """How to lay out the inputs of `logical_and` to get the wanted outputs."""
+    return registry.logical_and_op.infer_reverse((x, y), (out,))
+
+
+def logical_not(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `logical_not` to get the wanted outputs."""
+    return registry.logical_not_op.infer_reverse((x,), (out,))
+
+
+def logical_or(
+    x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XYTensors2, views.OutTensors]:
+    """How to lay out the inputs of `logical_or` to get the wanted outputs."""
+    return registry.logical_or_op.infer_reverse((x, y), (out,))
+
+
+def logical_xor(
+    x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XYTensors2, views.OutTensors]:
+    """How to lay out the inputs of `logical_xor` to get the wanted outputs."""
+    return registry.logical_xor_op.infer_reverse((x, y), (out,))
+
+
+def bitwise_and(
+    x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XYTensors2, views.OutTensors]:
+    """How to lay out the inputs of `bitwise_and` to get the wanted outputs."""
+    return registry.bitwise_and_op.infer_reverse((x, y), (out,))
+
+
+def bitwise_not(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `bitwise_not` to get the wanted outputs."""
+    return registry.bitwise_not_op.infer_reverse((x,), (out,))
+
+
+def bitwise_or(
+    x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XYTensors2, views.OutTensors]:
+    """How to lay out the inputs of `bitwise_or` to get the wanted outputs."""
+    return registry.bitwise_or_op.infer_reverse((x, y), (out,))
+
+
+def bitwise_xor(
+    x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XYTensors2, views.OutTensors]:
+    """How to lay out the inputs of `bitwise_xor` to get the wanted outputs."""
+    return registry.bitwise_xor_op.infer_reverse((x, y), (out,))
+
+
+def bernoulli(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `bernoulli` to get the wanted outputs."""
+    return registry.bernoulli_op.infer_reverse((x,), (out,))
+
+
+def dropout(
+    x: TensorSpec,
+    seed_tensor: TensorSpec | None = None,
+    p: float = 0.5,
+    is_test: bool = False,
+    mode: str = "upscale_in_train",
+    seed: int = 0,
+    fix_seed: bool = False,
+    *,
+    out: TensorSpec | None = None,
+    mask: TensorSpec | None = None
+) -> Result[views.XSeedTensorTensors, views.OutMaskTensors]:
+    """How to lay out the inputs of `dropout` to get the wanted outputs."""
+    return registry.dropout_op.infer_reverse(
+        (x, seed_tensor, p, is_test, mode, seed, fix_seed), (out, mask)
+    )
+
+
+def fused_dropout_add(
+    x: TensorSpec,
+    y: TensorSpec,
+    seed_tensor: TensorSpec | None = None,
+    p: float = 0.5,
+    is_test: bool = False,
+    mode: str = "upscale_in_train",
+    seed: int = 0,
+    fix_seed: bool = False,
+    *,
+    out: TensorSpec | None = None,
+    seed_offset: TensorSpec | None = None
+) -> Result[views.XYSeedTensorTensors, views.OutSeedOffsetTensors]:
+    """How to lay out the inputs of `fused_dropout_add` to get the wanted outputs."""
+    return registry.fused_dropout_add_op.infer_reverse(
+        (x, y, seed_tensor, p, is_test, mode, seed, fix_seed), (out, seed_offset)
+    )
+
+
+def poisson(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `poisson` to get the wanted outputs."""
+    return registry.poisson_op.infer_reverse((x,), (out,))
+
+
+def arange(
+    start: float,
+    end: float,
+    step: float = 1,
+    dtype: str | None = "int64",
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.NoTensors, views.OutTensors]:
+    """How to lay out the inputs of `arange` to get the wanted outputs."""
+    return registry.arange_op.infer_reverse((start, end, step, dtype), (out,))
+
+
+def empty_like(
+    x: TensorSpec,
+    dtype: str | None = None,
+    place: str | None = None,
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `empty_like` to get the wanted outputs."""
+    return registry.empty_like_op.infer_reverse((x, dtype, place), (out,))
+
+
+def fill(
+    x: TensorSpec, value: float = 0.0, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `fill` to get the wanted outputs."""
+    return registry.fill_op.infer_reverse((x, value), (out,))
+
+
+def full(
+    shape: Sequence[int] | int,
+    value: float,
+    dtype: str | None = "float32",
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.NoTensors, views.OutTensors]:
+    """How to lay out the inputs of `full` to get the wanted outputs."""
+    return registry.full_op.infer_reverse((shape, value, dtype), (out,))
+
+
+def full_like(
+    x: TensorSpec,
+    value: float,
+    dtype: str | None = None,
+    place: str | None = None,
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `full_like` to get the wanted outputs."""
+    return registry.full_like_op.infer_reverse((x, value, dtype, place), (out,))
+
+
+def numel(
+    x: TensorSpec, *, size: TensorSpec | None = None
+) -> Result[views.XTensors, views.SizeTensors]:
+    """How to lay out the inputs of `numel` to get the wanted outputs."""
+    return registry.numel_op.infer_reverse((x,), (size,))
+
+
+def bmm(
+    x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XYTensors2, views.OutTensors]:
+    """How to lay out the inputs of `bmm` to get the wanted outputs."""
+    return registry.bmm_op.infer_reverse((x, y), (out,))
+
+
+def einsum(
+    x: Sequence[TensorSpec],
+    equation: str,
+    *,
+    out: TensorSpec | None = None,
+    inner_cache: Sequence[TensorSpec | None] | None = None,
+    xshape: Sequence[TensorSpec | None] | None = None
+) -> Result[views.XTensors2, views.OutInnerCacheXshapeTensors]:
+    """How to lay out the inputs of `einsum` to get the wanted outputs."""
+    return registry.einsum_op.infer_reverse((x, equation), (out, inner_cache, xshape))
+
+
+def fused_gemm_epilogue(
+    x: TensorSpec,
+    y: TensorSpec,
+    bias: TensorSpec,
+    trans_x: bool = False,
+    trans_y: bool = False,
+    activation: str = "none",
+    *,
+    out: TensorSpec | None = None,
+    reserve_space: TensorSpec | None = None
+) -> Result[views.XYBiasTensors, views.OutReserveSpaceTensors]:
+    """How to lay out the inputs of `fused_gemm_epilogue` to get the wanted outputs."""
+    return registry.fused_gemm_epilogue_op.infer_reverse(
+        (x, y, bias, trans_x, trans_y, activation), (out, reserve_space)
+    )
+
+
+def fused_linear_param_grad_add(
+    x: TensorSpec,
+    dout: TensorSpec,
+    dweight: TensorSpec | None = None,
+    dbias: TensorSpec | None = None,
+    multi_precision: bool = True,
+    has_bias: bool = True,
+    *,
+    dweight_out: TensorSpec | None = None,
+    dbias_out: TensorSpec | None = None
+) -> Result[views.XDoutDweightTensors, views.DweightOutDbiasOutTensors]:
+    """How to lay out the inputs of `fused_linear_param_grad_add` to get the wanted outputs."""
+    return registry.fused_linear_param_grad_add_op.infer_reverse(
+        (x, dout, dweight, dbias, multi_precision, has_bias), (dweight_out, dbias_out)
+    )
+
+
+def linear_v2(
+    input: TensorSpec,
+    weight: TensorSpec,
+    bias: TensorSpec,
+    transpose_weight: bool = False,
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.InputWeightBiasTensors, views.OutTensors]:
+    """How to lay out the inputs of `linear_v2` to get the wanted outputs."""
+    return registry.linear_v2_op.infer_reverse((input, weight, bias, transpose_weight), (out,))
+
+
+def matmul(
+    x: TensorSpec,
+    y: TensorSpec,
+    transpose_x: bool = False,
+    transpose_y: bool = False,
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.XYTensors2, views.OutTensors]:
+    """How to lay out the inputs of `matmul` to get the wanted outputs."""
+    return registry.matmul_op.infer_reverse((x, y, transpose_x, transpose_y), (out,))
+
+
+def all(
+    x: TensorSpec, axis: Sequence[int] = (), keepdim: bool = False, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `all` to get the wanted outputs."""
+    return registry.all_op.infer_reverse((x, axis, keepdim), (out,))
+
+
+def amax(
+    x: TensorSpec, axis: Sequence[int] = (), keepdim: bool = False, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `amax` to get the wanted outputs."""
+    return registry.amax_op.infer_reverse((x, axis, keepdim), (out,))
+
+
+def amin(
+    x: TensorSpec, axis: Sequence[int] = (), keepdim: bool = False, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `amin` to get the wanted outputs."""
+    return registry.amin_op.infer_reverse((x, axis, keepdim), (out,))
+
+
+def any(
+    x: TensorSpec, axis: Sequence[int] = (), keepdim: bool = False, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `any` to get the wanted outputs."""
+    return registry.any_op.infer_reverse((x, axis, keepdim), (out,))
+
+
+def frobenius_norm(
+    x: TensorSpec,
+    axis: Sequence[int] | int = (),
+    keep_dim: bool = False,
+    reduce_all: bool = False,
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `frobenius_norm` to get the wanted outputs."""
+    return registry.frobenius_norm_op.infer_reverse((x, axis, keep_dim, reduce_all), (out,))
+
+
+def logsumexp(
+    x: TensorSpec,
+    axis: Sequence[int] = (0,),
+    keepdim: bool = False,
+    reduce_all: bool = False,
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `logsumexp` to get the wanted outputs."""
+    return registry.logsumexp_op.infer_reverse((x, axis, keepdim, reduce_all), (out,))
+
+
+def max(
+    x: TensorSpec,
+    axis: Sequence[int] | int = (),
+    keepdim: bool = False,
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `max` to get the wanted outputs."""
+    return registry.max_op.infer_reverse((x, axis, keepdim), (out,))
+
+
+def mean(
+    x: TensorSpec,
+    axis: Sequence[int] | int = (),
+    keepdim: bool = False,
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `mean` to get the wanted outputs."""
+    return registry.mean_op.infer_reverse((x, axis, keepdim), (out,))
+
+
+def mean_all(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `mean_all` to get the wanted outputs."""
+    return registry.mean_all_op.infer_reverse((x,), (out,))
+
+
+def min(
+    x: TensorSpec,
+    axis: Sequence[int] | int = (),
+    keepdim: bool = False,
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `min` to get the wanted outputs."""
+    return registry.min_op.infer_reverse((x, axis, keepdim), (out,))
+
+
+def nansum(
+    x: TensorSpec,
+    axis: Sequence[int] | int = (),
+    dtype: str | None = None,
+    keepdim: bool = False,
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `nansum` to get the wanted outputs."""
+    return registry.nansum_op.infer_reverse((x, axis, dtype, keepdim), (out,))
+
+
+def p_norm(
+    x: TensorSpec,
+    porder: float = 2.0,
+    axis: int = -1,
+    epsilon: float = 1e-12,
+    keepdim: bool = False,
+    asvector: bool = False,
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `p_norm` to get the wanted outputs."""
+    return registry.p_norm_op.infer_reverse((x, porder, axis, epsilon, keepdim, asvector), (out,))
+
+
+def prod(
+    x: TensorSpec,
+    axis: Sequence[int] | int = (),
+    keepdim: bool = False,
+    reduce_all: bool = False,
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `prod` to get the wanted outputs."""
+    return registry.prod_op.infer_reverse((x, axis, keepdim, reduce_all), (out,))
+
+
+def squared_l2_norm(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `squared_l2_norm` to get the wanted outputs."""
+    return registry.squared_l2_norm_op.infer_reverse((x,), (out,))
+
+
+def sum(
+    x: TensorSpec,
+    axis: Sequence[int] | int = (),
+    dtype: str | None = None,
+    keepdim: bool = False,
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `sum` to get the wanted outputs."""
+    return registry.sum_op.infer_reverse((x, axis, dtype, keepdim), (out,))
+
+
+def argmax(
+    x: TensorSpec,
+    axis: int = -1,
+    keepdims: bool = False,
+    flatten: bool = False,
+    dtype: str | None = "int64",
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `argmax` to get the wanted outputs."""
+    return registry.argmax_op.infer_reverse((x, axis, keepdims, flatten, dtype), (out,))
+
+
+def argmin(
+    x: TensorSpec,
+    axis: int = -1,
+    keepdims: bool = False,
+    flatten: bool = False,
+    dtype: str | None = "int64",
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `argmin` to get the wanted outputs."""
+    return registry.argmin_op.infer_reverse((x, axis, keepdims, flatten, dtype), (out,))
+
+
+def argsort(
+    x: TensorSpec,
+    axis: int = -1,
+    descending: bool = False,
+    stable: bool = False,
+    *,
+    out: TensorSpec | None = None,
+    indices: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutIndicesTensors]:
+    """How to lay out the inputs of `argsort` to get the wanted outputs."""
+    return registry.argsort_op.infer_reverse((x, axis, descending, stable), (out, indices))
+
+
+def cummax(
+    x: TensorSpec,
+    axis: int = -1,
+    dtype: str | None = "int64",
+    *,
+    out: TensorSpec | None = None,
+    indices: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutIndicesTensors]:
+    """How to lay out the inputs of `cummax` to get the wanted outputs."""
+    return registry.cummax_op.infer_reverse((x, axis, dtype), (out, indices))
+
+
+def cummin(
+    x: TensorSpec,
+    axis: int = -1,
+    dtype: str | None = "int64",
+    *,
+    out: TensorSpec | None = None,
+    indices: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutIndicesTensors]:
+    """How to lay out the inputs of `cummin` to get the wanted outputs."""
+    return registry.cummin_op.infer_reverse((x, axis, dtype), (out, indices))
+
+
+def cumsum(
+    x: TensorSpec,
+    axis: float = -1,
+    flatten: bool = False,
+    exclusive: bool = False,
+    reverse: bool = False,
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `cumsum` to get the wanted outputs."""
+    return registry.cumsum_op.infer_reverse((x, axis, flatten, exclusive, reverse), (out,))
+
+
+def nonzero(
+    condition: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.ConditionTensors, views.OutTensors]:
+    """How to lay out the inputs of `nonzero` to get the wanted outputs."""
+    return registry.nonzero_op.infer_reverse((condition,), (out,))
+
+
+def topk(
+    x: TensorSpec,
+    k: int = 1,
+    axis: int = -1,
+    largest: bool = True,
+    sorted: bool = True,
+    *,
+    out: TensorSpec | None = None,
+    indices: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutIndicesTensors]:
+    """How to lay out the inputs of `topk` to get the wanted outputs."""
+    return registry.topk_op.infer_reverse((x, k, axis, largest, sorted), (out, indices))
+
+
+def unique(
+    x: TensorSpec,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: Sequence[int] = (),
+    dtype: str | None = "int64",
+    *,
+    out: TensorSpec | None = None,
+    indices: TensorSpec | None = None,
+    inverse: TensorSpec | None = None,
+    counts: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutIndicesInverseTensors]:
+    """How to lay out the inputs of `unique` to get the wanted outputs."""
+    return registry.unique_op.infer_reverse(
+        (x, return_index, return_inverse, return_counts, axis, dtype),
+        (out, indices, inverse, counts),
+    )
+
+
+def c_softmax_with_cross_entropy(
+    logits: TensorSpec,
+    label: TensorSpec,
+    ignore_index: int = -100,
+    ring_id: int = 0,
+    rank: int = 0,
+    nranks: int = 0,
+    *,
+    softmax: TensorSpec | None = None,
+    loss: TensorSpec | None = None
+) -> Result[views.LogitsLabelTensors, views.SoftmaxLossTensors]:
+    """How to lay out the inputs of `c_softmax_with_cross_entropy` to get the wanted outputs."""
+    return registry.c_softmax_with_cross_entropy_op.infer_reverse(
+        (logits, label, ignore_index, ring_id, rank, nranks), (softmax, loss)
+    )
+
+
+def c_softmax_with_multi_label_cross_entropy(
+    logits: TensorSpec,
+    label: TensorSpec,
+    smooth_weight: TensorSpec,
+    ignore_index: int = -100,
+    sum_multi_label_loss: bool = True,
+    ring_id: int = 0,
+    rank: int = 0,
+    nranks: int = 0,
+    *,
+    softmax: TensorSpec | None = None,
+    loss: TensorSpec | None = None
+) -> Result[views.LogitsLabelSmoothWeightTensors, views.SoftmaxLossTensors]:
+    """How to lay out the inputs of `c_softmax_with_multi_label_cross_entropy` to get the wanted
+    outputs.
+    """
+    return registry.c_softmax_with_multi_label_cross_entropy_op.infer_reverse(
+        (logits, label, smooth_weight, ignore_index, sum_multi_label_loss, ring_id, rank, nranks),
+        (softmax, loss),
+    )
+
+
+def cross_entropy_with_softmax(
+    input: TensorSpec,
+    label: TensorSpec,
+    soft_label: bool = False,
+    use_softmax: bool = True,
+    numeric_stable_mode: bool = True,
+    ignore_index: int = -100,
+    axis: int = -1,
+    *,
+    softmax: TensorSpec | None = None,
+    loss: TensorSpec | None = None
+) -> Result[views.InputLabelTensors, views.SoftmaxLossTensors]:
+    """How to lay out the inputs of `cross_entropy_with_softmax` to get the wanted outputs."""
+    return registry.cross_entropy_with_softmax_op.infer_reverse(
+        (input, label, soft_label, use_softmax, numeric_stable_mode, ignore_index, axis),
+        (softmax, loss),
+    )
+
+
+def label_smooth(
+    label: TensorSpec,
+    prior_dist: TensorSpec | None = None,
+    epsilon: float = 0.0,
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.LabelPriorDistTensors, views.OutTensors]:
+    """How to lay out the inputs of `label_smooth` to get the wanted outputs."""
+    return registry.label_smooth_op.infer_reverse((label, prior_dist, epsilon), (out,))
+
+
+def log_softmax(
+    x: TensorSpec, axis: int = -1, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `log_softmax` to get the wanted outputs."""
+    return registry.log_softmax_op.infer_reverse((x, axis), (out,))
+
+
+def softmax(
+    x: TensorSpec, axis: int = -1, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `softmax` to get the wanted outputs."""
+    return registry.softmax_op.infer_reverse((x, axis), (out,))
+
+
+def batch_norm(
+    x: TensorSpec,
+    mean: TensorSpec,
+    variance: TensorSpec,
+    scale: TensorSpec | None = None,
+    bias: TensorSpec | None = None,
+    is_test: bool = False,
+    momentum: float = 0.9,
+    epsilon: float = 1e-05,
+    data_format: str = "NCHW",
+    use_global_stats: bool = False,
+    trainable_statistics: bool = False,
+    *,
+    out: TensorSpec | None = None,
+    mean_out: TensorSpec | None = None,
+    variance_out: TensorSpec | None = None,
+    saved_mean: TensorSpec | None = None,
+    saved_variance: TensorSpec | None = None,
+    reserve_space: TensorSpec | None = None
+) -> Result[views.XMeanVarianceTensors, views.OutMeanOutVarianceOutTensors]:
+    """How to lay out the inputs of `batch_norm` to get the wanted outputs."""
+    return registry.batch_norm_op.infer_reverse(
+        (
+            x,
+            mean,
+            variance,
+            scale,
+            bias,
+            is_test,
+            momentum,
+            epsilon,
+            data_format,
+            use_global_stats,
+            trainable_statistics,
+        ),
+        (out, mean_out, variance_out, saved_mean, saved_variance, reserve_space),
+    )
+
+
+def fast_ln(
+    x: TensorSpec,
+    scale: TensorSpec,
+    bias: TensorSpec,
+    epsilon: float = 1e-05,
+    *,
+    y: TensorSpec | None = None,
+    mean: TensorSpec | None = None,
+    invvar: TensorSpec | None = None
+) -> Result[views.XScaleBiasTensors2, views.YMeanInvvarTensors]:
+    """How to lay out the inputs of `fast_ln` to get the wanted outputs."""
+    return registry.fast_ln_op.infer_reverse((x, scale, bias, epsilon), (y, mean, invvar))
+
+
+def fused_rms_norm(
+    x: TensorSpec,
+    scale: TensorSpec,
+    epsilon: float = 1e-06,
+    *,
+    out: TensorSpec | None = None,
+    invvar: TensorSpec | None = None
+) -> Result[views.XScaleTensors, views.OutInvvarTensors]:
+    """How to lay out the inputs of `fused_rms_norm` to get the wanted outputs."""
+    return registry.fused_rms_norm_op.infer_reverse((x, scale, epsilon), (out, invvar))
+
+
+def group_norm(
+    x: TensorSpec,
+    scale: TensorSpec | None = None,
+    bias: TensorSpec | None = None,
+    epsilon: float = 1e-05,
+    groups: int = -1,
+    data_format: str = "NCHW",
+    *,
+    y: TensorSpec | None = None,
+    mean: TensorSpec | None = None,
+    variance: TensorSpec | None = None
+) -> Result[views.XScaleBiasTensors3, views.YMeanVarianceTensors]:
+    """How to lay out the inputs of `group_norm` to get the wanted outputs."""
+    return registry.group_norm_op.infer_reverse(
+        (x, scale, bias, epsilon, groups, data_format), (y, mean, variance)
+    )
+
+
+def instance_norm(
+    x: TensorSpec,
+    scale: TensorSpec | None = None,
+    bias: TensorSpec | None = None,
+    epsilon: float = 1e-05,
+    *,
+    y: TensorSpec | None = None,
+    saved_mean: TensorSpec | None = None,
+    saved_variance: TensorSpec | None = None
+) -> Result[views.XScaleBiasTensors3, views.YSavedMeanSavedVarianceTensors]:
+    """How to lay out the inputs of `instance_norm` to get the wanted outputs."""
+    return registry.instance_norm_op.infer_reverse(
+        (x, scale, bias, epsilon), (y, saved_mean, saved_variance)
+    )
+
+
+def layer_norm(
+    x: TensorSpec,
+    scale: TensorSpec | None = None,
+    bias: TensorSpec | None = None,
+    epsilon: float = 1e-05,
+    begin_norm_axis: int = 1,
+    *,
+    out: TensorSpec | None = None,
+    mean: TensorSpec | None = None,
+    variance: TensorSpec | None = None
+) -> Result[views.XScaleBiasTensors3, views.OutMeanVarianceTensors]:
+    """How to lay out the inputs of `layer_norm` to get the wanted outputs."""
+    return registry.layer_norm_op.infer_reverse(
+        (x, scale, bias, epsilon, begin_norm_axis), (out, mean, variance)
+    )
+
+
+def native_batch_norm(
+    x: TensorSpec,
+    mean: TensorSpec,
+    variance: TensorSpec,
+    scale: TensorSpec | None = None,
+    bias: TensorSpec | None = None,
+    is_test: bool = False,
+    momentum: float = 0.9,
+    epsilon: float = 1e-05,
+    data_format: str = "NCHW",
+    use_global_stats: bool = False,
+    trainable_statistics: bool = False,
+    *,
+    out: TensorSpec | None = None,
+    mean_out: TensorSpec | None = None,
+    variance_out: TensorSpec | None = None,
+    saved_mean: TensorSpec | None = None,
+    saved_variance: TensorSpec | None = None,
+    reserve_space: TensorSpec | None = None
+) -> Result[views.XMeanVarianceTensors, views.OutMeanOutVarianceOutTensors]:
+    """How to lay out the inputs of `native_batch_norm` to get the wanted outputs."""
+    return registry.native_batch_norm_op.infer_reverse(
+        (
+            x,
+            mean,
+            variance,
+            scale,
+            bias,
+            is_test,
+            momentum,
+            epsilon,
+            data_format,
+            use_global_stats,
+            trainable_statistics,
+        ),
+        (out, mean_out, variance_out, saved_mean, saved_variance, reserve_space),
+    )
+
+
+def native_layer_norm(
+    x: TensorSpec,
+    scale: TensorSpec | None = None,
+    bias: TensorSpec | None = None,
+    epsilon: float = 1e-05,
+    begin_norm_axis: int = 1,
+    *,
+    out: TensorSpec | None = None,
+    mean: TensorSpec | None = None,
+    variance: TensorSpec | None = None
+) -> Result[views.XScaleBiasTensors3, views.OutMeanVarianceTensors]:
+    """How to lay out the inputs of `native_layer_norm` to get the wanted outputs."""
+    return registry.native_layer_norm_op.infer_reverse(
+        (x, scale, bias, epsilon, begin_norm_axis), (out, mean, variance)
+    )
+
+
+def sync_batch_norm_(
+    x: TensorSpec,
+    mean: TensorSpec,
+    variance: TensorSpec,
+    scale: TensorSpec,
+    bias: TensorSpec,
+    is_test: bool = False,
+    momentum: float = 0.9,
+    epsilon: float = 1e-05,
+    data_format: str = "NCHW",
+    use_global_stats: bool = False,
+    trainable_statistics: bool = False,
+    *,
+    out: TensorSpec | None = None,
+    mean_out: TensorSpec | None = None,
+    variance_out: TensorSpec | None = None,
+    saved_mean: TensorSpec | None = None,
+    saved_variance: TensorSpec | None = None,
+    reserve_space: TensorSpec | None = None
+) -> Result[views.XMeanVarianceTensors2, views.OutMeanOutVarianceOutTensors]:
+    """How to lay out the inputs of `sync_batch_norm_` to get the wanted outputs."""
+    return registry.sync_batch_norm__op.infer_reverse(
+        (
+            x,
+            mean,
+            variance,
+            scale,
+            bias,
+            is_test,
+            momentum,
+            epsilon,
+            data_format,
+            use_global_stats,
+            trainable_statistics,
+        ),
+        (out, mean_out, variance_out, saved_mean, saved_variance, reserve_space),
+    )
+
+
+def flatten(
+    x: TensorSpec, start_axis: int = 1, stop_axis: int = 1, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `flatten` to get the wanted outputs."""
+    return registry.flatten_op.infer_reverse((x, start_axis, stop_axis), (out,))
+
+
+def legacy_reshape(
+    x: TensorSpec, shape: Sequence[int] | int, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `legacy_reshape` to get the wanted outputs."""
+    return registry.legacy_reshape_op.infer_reverse((x, shape), (out,))
+
+
+def reshape(
+    x: TensorSpec, shape: Sequence[int] | int, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `reshape` to get the wanted outputs."""
+    return registry.reshape_op.infer_reverse((x, shape), (out,))
+
+
+def squeeze(
+    x: TensorSpec,
+    axis: Sequence[int] | int = (),
+    *,
+    out: TensorSpec | None = None,
+    xshape: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutXshapeTensors]:
+    """How to lay out the inputs of `squeeze` to get the wanted outputs."""
+    return registry.squeeze_op.infer_reverse((x, axis), (out, xshape))
+
+
+def unsqueeze(
+    x: TensorSpec,
+    axis: Sequence[int] | int = (),
+    *,
+    out: TensorSpec | None = None,
+    xshape: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutXshapeTensors]:
+    """How to lay out the inputs of `unsqueeze` to get the wanted outputs."""
+    return registry.unsqueeze_op.infer_reverse((x, axis), (out, xshape))
+
+
+def expand(
+    x: TensorSpec, shape: Sequence[int] | int = (), *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `expand` to get the wanted outputs."""
+    return registry.expand_op.infer_reverse((x, shape), (out,))
+
+
+def expand_as(
+    x: TensorSpec,
+    y: TensorSpec | None = None,
+    target_shape: Sequence[int] = (),
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.XYTensors, views.OutTensors]:
+    """How to lay out the inputs of `expand_as` to get the wanted outputs."""
+    return registry.expand_as_op.infer_reverse((x, y, target_shape), (out,))
+
+
+def flip(
+    x: TensorSpec, axis: Sequence[int], *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `flip` to get the wanted outputs."""
+    return registry.flip_op.infer_reverse((x, axis), (out,))
+
+
+def pad(
+    x: TensorSpec, paddings: Sequence[int], pad_value: float = 0.0, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `pad` to get the wanted outputs."""
+    return registry.pad_op.infer_reverse((x, paddings, pad_value), (out,))
+
+
+def roll(
+    x: TensorSpec,
+    shifts: Sequence[int] | int = (),
+    axis: Sequence[int] = (),
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `roll` to get the wanted outputs."""
+    return registry.roll_op.infer_reverse((x, shifts, axis), (out,))
+
+
+def tile(
+    x: TensorSpec, repeat_times: Sequence[int] | int = (), *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `tile` to get the wanted outputs."""
+    return registry.tile_op.infer_reverse((x, repeat_times), (out,))
+
+
+def transpose(
+    x: TensorSpec, perm: Sequence[int], *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `transpose` to get the wanted outputs."""
+    return registry.transpose_op.infer_reverse((x, perm), (out,))
+
+
+def tril(
+    x: TensorSpec, diagonal: int = 0, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `tril` to get the wanted outputs."""
+    return registry.tril_op.infer_reverse((x, diagonal), (out,))
+
+
+def tril_triu(
+    x: TensorSpec, diagonal: int = 0, lower: bool = False, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `tril_triu` to get the wanted outputs."""
+    return registry.tril_triu_op.infer_reverse((x, diagonal, lower), (out,))
+
+
+def triu(
+    x: TensorSpec, diagonal: int = 0, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `triu` to get the wanted outputs."""
+    return registry.triu_op.infer_reverse((x, diagonal), (out,))
+
+
+def concat(
+    x: Sequence[TensorSpec], axis: float = 0, *, out: TensorSpec | None = None
+) -> Result[views.XTensors2, views.OutTensors]:
+    """How to lay out the inputs of `concat` to get the wanted outputs."""
+    return registry.concat_op.infer_reverse((x, axis), (out,))
+
+
+def slice(
+    input: TensorSpec,
+    axes: Sequence[int],
+    starts: Sequence[int] | int,
+    ends: Sequence[int] | int,
+    infer_flags: Sequence[int] = (),
+    decrease_axis: Sequence[int] = (),
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.InputTensors, views.OutTensors]:
+    """How to lay out the inputs of `slice` to get the wanted outputs."""
+    return registry.slice_op.infer_reverse(
+        (input, axes, starts, ends, infer_flags, decrease_axis), (out,)
+    )
+
+
+def split(
+    x: TensorSpec,
+    sections: Sequence[int] | int,
+    axis: int = 0,
+    *,
+    out: Sequence[TensorSpec | None] | None = None
+) -> Result[views.XTensors, views.OutTensors2]:
+    """How to lay out the inputs of `split` to get the wanted outputs."""
+    return registry.split_op.infer_reverse((x, sections, axis), (out,))
+
+
+def split_with_num(
+    x: TensorSpec, num: int, axis: int = 0, *, out: Sequence[TensorSpec | None] | None = None
+) -> Result[views.XTensors, views.OutTensors2]:
+    """How to lay out the inputs of `split_with_num` to get the wanted outputs."""
+    return registry.split_with_num_op.infer_reverse((x, num, axis), (out,))
+
+
+def stack(
+    x: Sequence[TensorSpec], axis: int = 0, *, out: TensorSpec | None = None
+) -> Result[views.XTensors2, views.OutTensors]:
+    """How to lay out the inputs of `stack` to get the wanted outputs."""
+    return registry.stack_op.infer_reverse((x, axis), (out,))
+
+
+def strided_slice(
+    x: TensorSpec,
+    axes: Sequence[int],
+    starts: Sequence[int] | int,
+    ends: Sequence[int] | int,
+    strides: Sequence[int] | int,
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `strided_slice` to get the wanted outputs."""
+    return registry.strided_slice_op.infer_reverse((x, axes, starts, ends, strides), (out,))
+
+
+def unbind(
+    input: TensorSpec, axis: int = 0, *, out: Sequence[TensorSpec | None] | None = None
+) -> Result[views.InputTensors, views.OutTensors2]:
+    """How to lay out the inputs of `unbind` to get the wanted outputs."""
+    return registry.unbind_op.infer_reverse((input, axis), (out,))
+
+
+def view_slice(
+    input: TensorSpec, begin_idx: int, end_idx: int, *, out: TensorSpec | None = None
+) -> Result[views.InputTensors, views.OutTensors]:
+    """How to lay out the inputs of `view_slice` to get the wanted outputs."""
+    return registry.view_slice_op.infer_reverse((input, begin_idx, end_idx), (out,))
+
+
+def c_embedding(
+    weight: TensorSpec,
+    x: TensorSpec,
+    start_index: int = 0,
+    vocab_size: int = -1,
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.WeightXTensors, views.OutTensors]:
+    """How to lay out the inputs of `c_embedding` to get the wanted outputs."""
+    return registry.c_embedding_op.infer_reverse((weight, x, start_index, vocab_size), (out,))
+
+
+def embedding(
+    x: TensorSpec,
+    weight: TensorSpec,
+    padding_idx: int = -1,
+    sparse: bool = False,
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.XWeightTensors, views.OutTensors]:
+    """How to lay out the inputs of `embedding` to get the wanted outputs."""
+    return registry.embedding_op.infer_reverse((x, weight, padding_idx, sparse), (out,))
+
+
+def gather(
+    x: TensorSpec, index: TensorSpec, axis: float = 0, *, out: TensorSpec | None = None
+) -> Result[views.XIndexTensors, views.OutTensors]:
+    """How to lay out the inputs of `gather` to get the wanted outputs."""
+    return registry.gather_op.infer_reverse((x, index, axis), (out,))
+
+
+def gather_nd(
+    x: TensorSpec, index: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XIndexTensors, views.OutTensors]:
+    """How to lay out the inputs of `gather_nd` to get the wanted outputs."""
+    return registry.gather_nd_op.infer_reverse((x, index), (out,))
+
+
+def index_put(
+    x: TensorSpec,
+    indices: Sequence[TensorSpec],
+    value: TensorSpec,
+    accumulate: bool = False,
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.XIndicesValueTensors, views.OutTensors]:
+    """How to lay out the inputs of `index_put` to get the wanted outputs."""
+    return registry.index_put_op.infer_reverse((x, indices, value, accumulate), (out,))
+
+
+def index_select(
+    x: TensorSpec, index: TensorSpec, axis: int = 0, *, out: TensorSpec | None = None
+) -> Result[views.XIndexTensors, views.OutTensors]:
+    """How to lay out the inputs of `index_select` to get the wanted outputs."""
+    return registry.index_select_op.infer_reverse((x, index, axis), (out,))
+
+
+def one_hot(
+    x: TensorSpec, num_classes: int, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `one_hot` to get the wanted outputs."""
+    return registry.one_hot_op.infer_reverse((x, num_classes), (out,))
+
+
+def put_along_axis(
+    arr: TensorSpec,
+    indices: TensorSpec,
+    values: TensorSpec,
+    axis: int,
+    reduce: str = "assign",
+    include_self: bool = True,
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.ArrIndicesValuesTensors, views.OutTensors]:
+    """How to lay out the inputs of `put_along_axis` to get the wanted outputs."""
+    return registry.put_along_axis_op.infer_reverse(
+        (arr, indices, values, axis, reduce, include_self), (out,)
+    )
+
+
+def scatter(
+    x: TensorSpec,
+    index: TensorSpec,
+    updates: TensorSpec,
+    overwrite: bool = True,
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.XIndexUpdatesTensors, views.OutTensors]:
+    """How to lay out the inputs of `scatter` to get the wanted outputs."""
+    return registry.scatter_op.infer_reverse((x, index, updates, overwrite), (out,))
+
+
+def scatter_nd_add(
+    x: TensorSpec, index: TensorSpec, updates: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XIndexUpdatesTensors, views.OutTensors]:
+    """How to lay out the inputs of `scatter_nd_add` to get the wanted outputs."""
+    return registry.scatter_nd_add_op.infer_reverse((x, index, updates), (out,))
+
+
+def take_along_axis(
+    arr: TensorSpec, indices: TensorSpec, axis: int, *, out: TensorSpec | None = None
+) -> Result[views.ArrIndicesTensors, views.OutTensors]:
+    """How to lay out the inputs of `take_along_axis` to get the wanted outputs."""
+    return registry.take_along_axis_op.infer_reverse((arr, indices, axis), (out,))
+
+
+def conv2d(
+    input: TensorSpec,
+    filter: TensorSpec,
+    strides: Sequence[int] = (1, 1),
+    paddings: Sequence[int] = (0, 0),
+    padding_algorithm: str = "EXPLICIT",
+    dilations: Sequence[int] = (1, 1),
+    groups: int = 1,
+    data_format: str = "NCHW",
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.InputFilterTensors, views.OutTensors]:
+    """How to lay out the inputs of `conv2d` to get the wanted outputs."""
+    return registry.conv2d_op.infer_reverse(
+        (input, filter, strides, paddings, padding_algorithm, dilations, groups, data_format),
+        (out,),
+    )
+
+
+def conv2d_transpose(
+    x: TensorSpec,
+    filter: TensorSpec,
+    strides: Sequence[int] = (1, 1),
+    paddings: Sequence[int] = (0, 0),
+    output_padding: Sequence[int] = (),
+    output_size: Sequence[int] | int = (),
+    padding_algorithm: str = "EXPLICIT",
+    groups: int = 1,
+    dilations: Sequence[int] = (1, 1),
+    data_format: str = "NCHW",
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.XFilterTensors, views.OutTensors]:
+    """How to lay out the inputs of `conv2d_transpose` to get the wanted outputs."""
+    return registry.conv2d_transpose_op.infer_reverse(
+        (
+            x,
+            filter,
+            strides,
+            paddings,
+            output_padding,
+            output_size,
+            padding_algorithm,
+            groups,
+            dilations,
+            data_format,
+        ),
+        (out,),
+    )
+
+
+def conv3d(
+    input: TensorSpec,
+    filter: TensorSpec,
+    strides: Sequence[int] = (1, 1, 1),
+    paddings: Sequence[int] = (0, 0, 0),
+    padding_algorithm: str = "EXPLICIT",
+    groups: int = 1,
+    dilations: Sequence[int] = (1, 1, 1),
+    data_format: str = "NCDHW",
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.InputFilterTensors, views.OutTensors]:
+    """How to lay out the inputs of `conv3d` to get the wanted outputs."""
+    return registry.conv3d_op.infer_reverse(
+        (input, filter, strides, paddings, padding_algorithm, groups, dilations, data_format),
+        (out,),
+    )
+
+
+def depthwise_conv2d(
+    input: TensorSpec,
+    filter: TensorSpec,
+    strides: Sequence[int] = (1, 1),
+    paddings: Sequence[int] = (0, 0),
+    padding_algorithm: str = "EXPLICIT",
+    groups: int = 1,
+    dilations: Sequence[int] = (1, 1),
+    data_format: str = "NCHW",
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.InputFilterTensors, views.OutTensors]:
+    """How to lay out the inputs of `depthwise_conv2d` to get the wanted outputs."""
+    return registry.depthwise_conv2d_op.infer_reverse(
+        (input, filter, strides, paddings, padding_algorithm, groups, dilations, data_format),
+        (out,),
+    )
+
+
+def pool2d(
+    x: TensorSpec,
+    kernel_size: Sequence[int] | int,
+    strides: Sequence[int] = (1, 1),
+    paddings: Sequence[int] = (0, 0),
+    ceil_mode: bool = False,
+    exclusive: bool = True,
+    data_format: str = "NCHW",
+    pooling_type: str = "max",
+    global_pooling: bool = False,
+    adaptive: bool = False,
+    padding_algorithm: str = "EXPLICIT",
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `pool2d` to get the wanted outputs."""
+    return registry.pool2d_op.infer_reverse(
+        (
+            x,
+            kernel_size,
+            strides,
+            paddings,
+            ceil_mode,
+            exclusive,
+            data_format,
+            pooling_type,
+            global_pooling,
+            adaptive,
+            padding_algorithm,
+        ),
+        (out,),
+    )
+
+
+def roi_align(
+    x: TensorSpec,
+    boxes: TensorSpec,
+    boxes_num: TensorSpec | None = None,
+    pooled_height: int = 1,
+    pooled_width: int = 1,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+    *,
+    out: TensorSpec | None = None
+) -> Result[views.XBoxesBoxesNumTensors, views.OutTensors]:
+    """How to lay out the inputs of `roi_align` to get the wanted outputs."""
+    return registry.roi_align_op.infer_reverse(
+        (x, boxes, boxes_num, pooled_height, pooled_width, spatial_scale, sampling_ratio, aligned),
+        (out,),
+    )
+
+
+def flash_attn(
+    q: TensorSpec,
+    k: TensorSpec,
+    v: TensorSpec,
+    fixed_seed_offset: TensorSpec | None = None,
+    attn_mask: TensorSpec | None = None,
+    dropout: float = 0.0,
+    causal: bool = False,
+    return_softmax: bool = False,
+    is_test: bool = False,
+    rng_name: str = "",
+    *,
+    out: TensorSpec | None = None,
+    softmax: TensorSpec | None = None,
+    softmax_lse: TensorSpec | None = None,
+    seed_offset: TensorSpec | None = None
+) -> Result[views.QKVTensors, views.OutSoftmaxSoftmaxLseTensors]:
+    """How to lay out the inputs of `flash_attn` to get the wanted outputs."""
+    return registry.flash_attn_op.infer_reverse(
+        (q, k, v, fixed_seed_offset, attn_mask, dropout, causal, return_softmax, is_test, rng_name),
+        (out, softmax, softmax_lse, seed_offset),
+    )
+
+
+def flashmask_attention(
+    q: TensorSpec,
+    k: TensorSpec,
+    v: TensorSpec,
+    startend_row_indices: TensorSpec,
+    fixed_seed_offset: TensorSpec | None = None,
+    dropout: float = 0.0,
+    causal: bool = False,
+    return_softmax: bool = False,
+    is_test: bool = False,
+    rng_name: str = "",
+    *,
+    out: TensorSpec | None = None,
+    softmax: TensorSpec | None = None,
+    softmax_lse: TensorSpec | None = None,
+    seed_offset: TensorSpec | None = None
+) -> Result[views.QKVTensors3, views.OutSoftmaxSoftmaxLseTensors]:
+    """How to lay out the inputs of `flashmask_attention` to get the wanted outputs."""
+    return registry.flashmask_attention_op.infer_reverse(
+        (
+            q,
+            k,
+            v,
+            startend_row_indices,
+            fixed_seed_offset,
+            dropout,
+            causal,
+            return_softmax,
+            is_test,
+            rng_name,
+        ),
+        (out, softmax, softmax_lse, seed_offset),
+    )
+
+
+def fused_rotary_position_embedding(
+    q: TensorSpec,
+    k: TensorSpec | None = None,
+    v: TensorSpec | None = None,
+    sin: TensorSpec | None = None,
+    cos: TensorSpec | None = None,
+    position_ids: TensorSpec | None = None,
+    use_neox_rotary_style: bool = True,
+    time_major: bool = False,
+    rotary_emb_base: float = 10000.0,
+    *,
+    out_q: TensorSpec | None = None,
+    out_k: TensorSpec | None = None,
+    out_v: TensorSpec | None = None
+) -> Result[views.QKVTensors5, views.OutQOutKOutVTensors]:
+    """How to lay out the inputs of `fused_rotary_position_embedding` to get the wanted outputs."""
+    return registry.fused_rotary_position_embedding_op.infer_reverse(
+        (q, k, v, sin, cos, position_ids, use_neox_rotary_style, time_major, rotary_emb_base),
+        (out_q, out_k, out_v),
+    )
+
+
+def scaled_dot_product_attention(
+    q: TensorSpec,
+    k: TensorSpec,
+    v: TensorSpec,
+    attn_mask: TensorSpec | None = None,
+    causal: bool = False,
+    scale: float = 0.0,
+    *,
+    out: TensorSpec | None = None,
+    softmax_lse: TensorSpec | None = None
+) -> Result[views.QKVTensors6, views.OutSoftmaxLseTensors]:
+    """How to lay out the inputs of `scaled_dot_product_attention` to get the wanted outputs."""
+    return registry.scaled_dot_product_attention_op.infer_reverse(
+        (q, k, v, attn_mask, causal, scale), (out, softmax_lse)
+    )
+
+
+def moe_combine(
+    x: TensorSpec,
+    combine_weights: TensorSpec,
+    scatter_index: TensorSpec,
+    *,
+    y: TensorSpec | None = None
+) -> Result[views.XCombineWeightsScatterIndexTensors, views.YTensors]:
+    """How to lay out the inputs of `moe_combine` to get the wanted outputs."""
+    return registry.moe_combine_op.infer_reverse((x, combine_weights, scatter_index), (y,))
+
+
+def moe_combine_auto(
+    x: TensorSpec,
+    combine_weights: TensorSpec,
+    scatter_index: TensorSpec,
+    *,
+    y: TensorSpec | None = None
+) -> Result[views.XCombineWeightsScatterIndexTensors, views.YTensors]:
+    """How to lay out the inputs of `moe_combine_auto` to get the wanted outputs."""
+    return registry.moe_combine_auto_op.infer_reverse((x, combine_weights, scatter_index), (y,))
+
+
+def moe_gate_dispatch_auto(
+    x: TensorSpec,
+    gate_logits: TensorSpec,
+    corr_bias: TensorSpec | None = None,
+    k: int = views.MISSING,
+    capacity: int = views.MISSING,
+    use_pad: bool = True,
+    *,
+    y: TensorSpec | None = None,
+    combine_weights: TensorSpec | None = None,
+    scatter_index: TensorSpec | None = None,
+    expert_offset: TensorSpec | None = None,
+    expert_id: TensorSpec | None = None
+) -> Result[views.XGateLogitsCorrBiasTensors, views.YCombineWeightsScatterIndexTensors]:
+    """How to lay out the inputs of `moe_gate_dispatch_auto` to get the wanted outputs."""
+    return registry.moe_gate_dispatch_auto_op.infer_reverse(
+        (x, gate_logits, corr_bias, k, capacity, use_pad),
+        (y, combine_weights, scatter_index, expert_offset, expert_id),
+    )
+
+
+def adam_(
+    param: TensorSpec,
+    grad: TensorSpec,
+    learning_rate: TensorSpec,
+    moment1: TensorSpec,
+    moment2: TensorSpec,
+    moment2_max: TensorSpec | None = None,
+    beta1_pow: TensorSpec = views.MISSING,
+    beta2_pow: TensorSpec = views.MISSING,
+    master_param: TensorSpec | None = None,
+    skip_update: TensorSpec | None = None,
+    beta1: float = 0.9,
+    beta2: float = 0.999,
+    epsilon: float = 1e-08,
+    lazy_mode: bool = False,
+    min_row_size_to_use_multithread: int = 1000,
+    multi_precision: bool = False,
+    use_global_beta_pow: bool = False,
+    amsgrad: bool = False,
+    *,
+    param_out: TensorSpec | None = None,
+    moment1_out: TensorSpec | None = None,
+    moment2_out: TensorSpec | None = None,
+    moment2_max_out: TensorSpec | None = None,
+    beta1_pow_out: TensorSpec | None = None,
+    beta2_pow_out: TensorSpec | None = None,
+    master_param_out: TensorSpec | None = None
+) -> Result[views.ParamGradLearningRateTensors, views.ParamOutMoment1OutMoment2OutTensors]:
+    """How to lay out the inputs of `adam_` to get the wanted outputs."""
+    return registry.adam__op.infer_reverse(
+        (
+            param,
+            grad,
+            learning_rate,
+            moment1,
+            moment2,
+            moment2_max,
+            beta1_pow,
+            beta2_pow,
+            master_param,
+            skip_update,
+            beta1,
+            beta2,
+            epsilon,
+            lazy_mode,
+            min_row_size_to_use_multithread,
+            multi_precision,
+            use_global_beta_pow,
+            amsgrad,
+        ),
+        (
+            param_out,
+            moment1_out,
+            moment2_out,
+            moment2_max_out,
+            beta1_pow_out,
+            beta2_pow_out,
+            master_param_out,
+        ),
+    )
+
+
+def adamw_(
+    param: TensorSpec,
+    grad: TensorSpec,
+    learning_rate: TensorSpec,
+    moment1: TensorSpec,
+    moment2: TensorSpec,
+    moment2_max: TensorSpec | None = None,
+    beta1_pow: TensorSpec = views.MISSING,
+    beta2_pow: TensorSpec = views.MISSING,
+    master_param: TensorSpec | None = None,
+    skip_update: TensorSpec | None = None,
+    beta1: float = 0.9,
+    beta2: float = 0.999,
+    epsilon: float = 1e-08,
+    lr_ratio: float = 1.0,
+    coeff: float = 0.01,
+    with_decay: bool = False,
+    lazy_mode: bool = False,
+    min_row_size_to_use_multithread: int = 1000,
+    multi_precision: bool = False,
+    use_global_beta_pow: bool = False,
+    amsgrad: bool = False,
+    *,
+    param_out: TensorSpec | None = None,
+    moment1_out: TensorSpec | None = None,
+    moment2_out: TensorSpec | None = None,
+    moment2_max_out: TensorSpec | None = None,
+    beta1_pow_out: TensorSpec | None = None,
+    beta2_pow_out: TensorSpec | None = None,
+    master_param_out: TensorSpec | None = None
+) -> Result[views.ParamGradLearningRateTensors, views.ParamOutMoment1OutMoment2OutTensors]:
+    """How to lay out the inputs of `adamw_` to get the wanted outputs."""
+    return registry.adamw__op.infer_reverse(
+        (
+            param,
+            grad,
+            learning_rate,
+            moment1,
+            moment2,
+            moment2_max,
+            beta1_pow,
+            beta2_pow,
+            master_param,
+            skip_update,
+            beta1,
+            beta2,
+            epsilon,
+            lr_ratio,
+            coeff,
+            with_decay,
+            lazy_mode,
+            min_row_size_to_use_multithread,
+            multi_precision,
+            use_global_beta_pow,
+            amsgrad,
+        ),
+        (
+            param_out,
+            moment1_out,
+            moment2_out,
+            moment2_max_out,
+            beta1_pow_out,
+            beta2_pow_out,
+            master_param_out,
+        ),
+    )
+
+
+def check_finite_and_unscale_(
+    x: Sequence[TensorSpec],
+    scale: TensorSpec,
+    *,
+    out: Sequence[TensorSpec | None] | None = None,
+    found_infinite: TensorSpec | None = None
+) -> Result[views.XScaleTensors2, views.OutFoundInfiniteTensors]:
+    """How to lay out the inputs of `check_finite_and_unscale_` to get the wanted outputs."""
+    return registry.check_finite_and_unscale__op.infer_reverse((x, scale), (out, found_infinite))
+
+
+def coalesce_tensor_(
+    input: Sequence[TensorSpec],
+    dtype: str | None,
+    copy_data: bool = False,
+    set_constant: bool = False,
+    persist_output: bool = False,
+    constant: float = 0.0,
+    use_align: bool = True,
+    align_size: int = -1,
+    size_of_dtype: int = -1,
+    concated_shapes: Sequence[int] = (),
+    concated_ranks: Sequence[int] = (),
+    *,
+    output: Sequence[TensorSpec | None] | None = None,
+    fused_output: TensorSpec | None = None
+) -> Result[views.InputTensors2, views.OutputFusedOutputTensors]:
+    """How to lay out the inputs of `coalesce_tensor_` to get the wanted outputs."""
+    return registry.coalesce_tensor__op.infer_reverse(
+        (
+            input,
+            dtype,
+            copy_data,
+            set_constant,
+            persist_output,
+            constant,
+            use_align,
+            align_size,
+            size_of_dtype,
+            concated_shapes,
+            concated_ranks,
+        ),
+        (output, fused_output),
+    )
+
+
+def sgd_(
+    param: TensorSpec,
+    learning_rate: TensorSpec,
+    grad: TensorSpec,
+    master_param: TensorSpec | None = None,
+    multi_precision: bool = False,
+    *,
+    param_out: TensorSpec | None = None,
+    master_param_out: TensorSpec | None = None
+) -> Result[views.ParamLearningRateGradTensors, views.ParamOutMasterParamOutTensors]:
+    """How to lay out the inputs of `sgd_` to get the wanted outputs."""
+    return registry.sgd__op.infer_reverse(
+        (param, learning_rate, grad, master_param, multi_precision), (param_out, master_param_out)
+    )
+
+
+def update_loss_scaling_(
+    x: Sequence[TensorSpec],
+    found_infinite: TensorSpec,
+    prev_loss_scaling: TensorSpec,
+    in_good_steps: TensorSpec,
+    in_bad_steps: TensorSpec,
+    incr_every_n_steps: int = 1000,
+    decr_every_n_nan_or_inf: int = 2,
+    incr_ratio: float = 2.0,
+    decr_ratio: float = 0.5,
+    stop_update: float = False,
+    *,
+    out: Sequence[TensorSpec | None] | None = None,
+    loss_scaling: TensorSpec | None = None,
+    out_good_steps: TensorSpec | None = None,
+    out_bad_steps: TensorSpec | None = None
+) -> Result[views.XFoundInfinitePrevLossScalingTensors, views.OutLossScalingOutGoodStepsTensors]:
+    """How to lay out the inputs of `update_loss_scaling_` to get the wanted outputs."""
+    return registry.update_loss_scaling__op.infer_reverse(
+        (
+            x,
+            found_infinite,
+            prev_loss_scaling,
+            in_good_steps,
+            in_bad_steps,
+            incr_every_n_steps,
+            decr_every_n_nan_or_inf,
+            incr_ratio,
+            decr_ratio,
+            stop_update,
+        ),
+        (out, loss_scaling, out_good_steps, out_bad_steps),
+    )

@@ -7,7 +7,7 @@ from typing import Any
 from shardwise import dtypes
 from shardwise.errors import ShardingError
 from shardwise.mesh import Mesh
-from shardwise.schema import Argument
+from shardwise.schema import REQUIRED, Argument
 from shardwise.spec import TensorSpec
 
 __all__: list[str] = []
@@ -109,6 +109,8 @@ class Signature:
                 checked.append(convert(value))
         except (TypeError, OverflowError):
             at = len(checked)
+            if values[at] is REQUIRED:
+                raise TypeError(f"{self.names[at]} is missing: give {self._allowed[at]}") from None
             raise TypeError(
                 f"{self.names[at]} is {values[at]!r}, but it must be {self._allowed[at]}"
             ) from None

@@ -1,6 +1,7 @@
 """Matches an op's signature to a kernel's parameters: by position, or for gradients by role."""
 
 from collections.abc import Callable, Sequence
+from keyword import iskeyword
 from typing import Any, NamedTuple
 
 from shardwise.engine.description import Description
@@ -107,15 +108,20 @@ def roles_of(schema: Schema) -> tuple[tuple[Role, ...], tuple[Role, ...]]:
     """The roles of a backward op's arguments and of its outputs, from its `forward:` line."""
     inputs, outputs = list(enumerate(schema.forward_args)), list(enumerate(schema.forward_outputs))
     of_argument = (
-        {f"{name}_grad": Role("output_grad", position) for position, name in outputs}
+        {_gradient_of(name): Role("output_grad", position) for position, name in outputs}
         | {name: Role("output", position) for position, name in outputs}
         | {name: Role("input", position) for position, name in inputs}
     )
-    of_output = {f"{name}_grad": Role("input_grad", position) for position, name in inputs}
+    of_output = {_gradient_of(name): Role("input_grad", position) for position, name in inputs}
     return (
         tuple(of_argument.get(argument.name, Role("other")) for argument in schema.args),
         tuple(of_output.get(output.name, Role("other")) for output in schema.outputs),
     )
+
+
+def _gradient_of(name: str) -> str:
+    stem = name.removesuffix("_")
+    return f"{stem if iskeyword(stem) else name}_grad"
 
 
 def bind_gradient(schema: Schema, forward: Schema, kernel: Kernel[Any]) -> GradientBinding:

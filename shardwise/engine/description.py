@@ -1,7 +1,7 @@
 """What a rule says about an op. All three directions of inference are derived from it."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from shardwise.engine.factors import Dim, Dims, Factor, whole
 from shardwise.engine.tensor import Tensor
@@ -96,8 +96,8 @@ class Variant(NamedTuple):
 class Description(NamedTuple):
     """An op's factors, for one set of shapes and attributes."""
 
-    # Each input's axes. An absent input (None) is skipped; one left out is replicated.
-    inputs: Mapping[Tensor, Dims] | Mapping[Tensor | None, Dims]
+    # The axes of each input Tensor. An absent input (None) is skipped; one left out is replicated.
+    inputs: Mapping[Any, Dims]
     outputs: Sequence[Out | Sequence[Out] | None]
     # Alternatives, best first: the first that has something to carry is used.
     carries: Sequence[Carry] = ()
@@ -107,6 +107,10 @@ class Description(NamedTuple):
     stacks: bool = False
     # Factors that are one stretch of memory, leading one first: it takes the axes the rest lose.
     runs: Sequence[Sequence[Factor]] = ()
+    # Factors of different parts that are sharded alike all the same.
+    alike: Sequence[Factor] = ()
+    # Factors whose start `local` asks for, so that a device must hold one piece of each.
+    located: Sequence[Factor] = ()
     # Attributes that a device must be given differently, by the rule's parameter names.
     local: Localize | None = None
     variant: Variant | None = None

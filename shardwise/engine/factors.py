@@ -56,9 +56,9 @@ def reduced(size: int, kind: str = "sum", name: str = "", *, part: object = None
     return Factor(size, name, False, _KINDS.get(kind) or PartialKind(kind), False, part)
 
 
-def whole(size: int, name: str = "") -> Factor:
+def whole(size: int, name: str = "", *, part: object = None) -> Factor:
     """A factor that must not be sharded."""
-    return Factor(size, name, True)
+    return Factor(size, name, True, None, False, part)
 
 
 _KINDS: dict[str, PartialKind] = {kind.value: kind for kind in PartialKind}

@@ -101,6 +101,8 @@ def rule(
 
 
 def parameters_of(function: Callable[..., object]) -> list[Parameter]:
+    if (declared := getattr(function, "parameters", None)) is not None:
+        return list(declared)
     # Read from the code object: importing `inspect` would cost more than the rest of start-up.
     code = function.__code__
     positional = code.co_argcount

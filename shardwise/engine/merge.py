@@ -15,20 +15,41 @@ Claim = tuple[Factor, Cuts]
 def merge(problem: Problem, policy: Policy) -> Sharding:
     sizes = problem.mesh._sizes
     claims = _claims(problem, sizes)
+    while True:
+        sharding = _granted(claims, problem, policy, sizes)
+        granted = len(sharding)
+        if not sharding or not _line_up_compounds(problem, policy, sharding, sizes):
+            return sharding
+        if len(sharding) == granted or len(claims) == granted:
+            break
+        # A factor that was granted axes and then dropped may have kept them from another.
+        first_try = _granted(claims, problem, policy, sizes)
+        claims = [claim for claim in claims if claim[0] in sharding or claim[0] not in first_try]
+    if policy.several_axes:
+        _gather_on_leads(problem, sharding, sizes)
+    return sharding
+
+
+def _granted(claims: list[Claim], problem: Problem, policy: Policy, sizes: Sizes) -> Sharding:
     sharding: Sharding = {}
-    for factor, cuts in claims:
+    for factor, claimed in claims:
         if factor.is_whole or factor in problem.blocked:
             continue
         held = sharding.get(factor, ())
-        if cuts == held:
+        if claimed == held:
             continue
-        cuts = _free_cuts(factor, held, cuts, sharding, problem.description.stacks)
-        while len(cuts) > len(held) and limit(factor, cuts, problem, policy):
+        # Two operands' axes are stacked only as far as that leaves equal shards.
+        stacked = claimed[: len(held)] != held
+        if stacked and (not problem.description.stacks or is_strided(held + claimed)):
+            continue
+        cuts = _untaken(factor, held, claimed if stacked else claimed[len(held) :], sharding)
+        while len(cuts) > len(held) and (
+            limit(factor, cuts, problem, policy)
+            or (stacked and factor.size % piece_count(cuts, sizes))
+        ):
             cuts = simplified(cuts[:-1])
         if len(cuts) > len(held):
             sharding[factor] = cuts
-    if sharding:
-        _line_up_compounds(problem, policy, sharding, sizes)
     return sharding
 
 
@@ -44,6 +65,8 @@ def _claims(problem: Problem, sizes: Sizes) -> list[Claim]:
                     claims.append((dim, cuts))
                 else:
                     claims += shares(dim, cuts, sizes)
+    if alike := problem.description.alike:
+        claims = [(each, cuts) for f, cuts in claims for each in (alike if f in alike else [f])]
     if problem.priority and len(claims) > 1:
         rank = {dim: position for position, dim in enumerate(problem.priority)}
         finest_first = -1 if problem.description.stacks else 0
@@ -53,14 +76,10 @@ def _claims(problem: Problem, sizes: Sizes) -> list[Claim]:
     return claims
 
 
-def _free_cuts(factor: Factor, held: Cuts, claimed: Cuts, sharding: Sharding, stacks: bool) -> Cuts:
+def _untaken(factor: Factor, held: Cuts, claimed: Cuts, sharding: Sharding) -> Cuts:
     """The factor's cuts so far, and after them those of a claim that nobody has taken."""
     if not sharding:
         return claimed
-    if claimed[: len(held)] == held:
-        claimed = claimed[len(held) :]
-    elif not stacks or is_strided(held + claimed):
-        return held
     taken = [cut for other, cuts in sharding.items() if factor.meets(other) for cut in cuts]
     cuts = list(held)
     for cut in claimed:
@@ -94,7 +113,11 @@ def _located(problem: Problem) -> list[Factor]:
     sliced = [operand.dims for operand in problem.operands if operand.use is SLICED]
     sliced += [product.dims for product in problem.products if product.sliced]
     over = problem.variant.over if problem.variant else ()
-    return [*over, *(factor for dims in sliced for factor in factors_of(dims))]
+    return [
+        *over,
+        *problem.description.located,
+        *(factor for dims in sliced for factor in factors_of(dims)),
+    ]
 
 
 def _smallest_shard(size: int, cuts: Cuts, sizes: Sizes) -> int:
@@ -106,7 +129,8 @@ def _smallest_shard(size: int, cuts: Cuts, sizes: Sizes) -> int:
     return size
 
 
-def _line_up_compounds(problem: Problem, policy: Policy, sharding: Sharding, sizes: Sizes) -> None:
+def _line_up_compounds(problem: Problem, policy: Policy, sharding: Sharding, sizes: Sizes) -> bool:
+    """Drop the cuts that some compound axis cannot express. False if there is no such axis."""
     compounds = [
         dim
         for tensors in (problem.operands, problem.products)
@@ -115,30 +139,36 @@ def _line_up_compounds(problem: Problem, policy: Policy, sharding: Sharding, siz
         if dim and not isinstance(dim, Factor)
     ]
     if not compounds:
-        return
+        return False
     if policy.strides or any(is_strided(cuts) for v in problem.voters for cuts in v.given.cuts):
         while any(line_up(dim, sharding, sizes, True) for dim in compounds):
             pass
         kept = [cuts_of(dim, sharding, sizes) for voter in problem.voters for dim in voter.dims]
         if policy.strides or any(map(is_strided, kept)):
-            return
+            return True
     while any(line_up(dim, sharding, sizes, False) for dim in compounds):
         pass
-    if policy.several_axes:
-        _gather_on_leads(problem, sharding, sizes)
+    return True
 
 
 def _gather_on_leads(problem: Problem, sharding: Sharding, sizes: Sizes) -> None:
     """Put the mesh axes that the later axes of a run have lost on its leading factor."""
     for run in problem.description.runs:
         lead = run[0]
+        if any(factor in sharding for factor in run[1:]):
+            continue
         for voter in problem.voters:
             given = [
                 cuts
                 for dim, cuts in zip(voter.dims, voter.given.cuts)
                 if dim and factors_of([dim])[0] in run
             ]
-            if not given or lead not in sharding or given[0] != sharding[lead]:
+            if (
+                not given
+                or lead not in sharding
+                or given[0] != sharding[lead]
+                or is_strided(given[0])
+            ):
                 continue
             for axis in _until_unsharded(given[1:]):
                 longer = (*sharding[lead], axis)

@@ -15,7 +15,7 @@ from shardwise.engine.policy import DEFAULT_POLICY, Policy
 from shardwise.engine.result import Result
 from shardwise.errors import ShardingError, did_you_mean
 from shardwise.mesh import Mesh
-from shardwise.schema import REQUIRED, Argument, Schema
+from shardwise.schema import Argument, Schema
 
 __all__ = ["Op"]
 
@@ -79,9 +79,6 @@ class Op:
                 f"{self.name}: {name!r} is not one of its arguments ({', '.join(names)})."
                 + did_you_mean(name, names)
             )
-        for name, value in zip(names, values):
-            if value is REQUIRED:
-                raise TypeError(f"{self.name}: {name} is missing; it takes ({', '.join(names)})")
         return tuple(values)
 
     def infer(

@@ -27,11 +27,15 @@ class Tensor:
     def whole_factors(self) -> list[Factor]:
         return [Factor(size, "", True) for size in self.shape]
 
-    def broadcast_to(self, dims: Dims) -> list[Dim]:
-        """This tensor's share of `dims`: the last ones, but for the axes that it stretches."""
-        if self.rank > len(dims):
-            raise ShardingError(f"{self} must have rank {len(dims)} at most, to be broadcast")
-        mine = dims[len(dims) - self.rank :]
+    def broadcast_to(self, dims: Dims, skip: int = 0) -> list[Dim]:
+        """This tensor's share of `dims`: the last ones, but for the axes that it stretches.
+
+        Its own last `skip` axes take no part.
+        """
+        missing = len(dims) + skip - self.rank
+        if missing < 0:
+            raise ShardingError(f"{self} may have rank {len(dims) + skip} at most, to be broadcast")
+        mine = dims[missing:]
         return [ONE if size == 1 else dim for size, dim in zip(self.shape, mine)]
 
     def axis(self, axis: int, argument: str = "axis", *, new: int = 0) -> int:
@@ -60,16 +64,17 @@ class Tensor:
         return f"{self.name} of shape {list(self.shape)}"
 
 
-def broadcast(*tensors: Tensor, name: str = "") -> list[Dim]:
-    """Free factors for the shape that the tensors broadcast to.
+def broadcast(*tensors: Tensor, name: str = "", skip: int = 0) -> list[Dim]:
+    """Free factors for the shape that the tensors broadcast to, without their last `skip` axes.
 
     An unknown size is taken to equal the size that it meets, rather than to be 1.
     """
     dims: list[Dim] = []
     for tensor in tensors:
-        if tensor.rank > len(dims):
-            dims[:0] = [ONE] * (tensor.rank - len(dims))
-        for axis, size in enumerate(tensor.shape, len(dims) - tensor.rank):
+        shape = tensor.shape[:-skip] if skip else tensor.shape
+        if len(shape) > len(dims):
+            dims[:0] = [ONE] * (len(shape) - len(dims))
+        for axis, size in enumerate(shape, len(dims) - len(shape)):
             if size == 1:
                 continue
             held = size_of(dims[axis]) if dims[axis] else -1
