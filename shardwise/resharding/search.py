@@ -134,7 +134,8 @@ class _Search:
             latency, bandwidth = slowest(links[axis] for axis in group)
             per_element = round(_TICKS_PER_SECOND / bandwidth) * itemsize
             self._ticks[group] = round(latency * _TICKS_PER_SECOND), per_element
-        self._best_latency, self._best_rate = map(min, zip(*self._ticks.values()))
+        self._best_latency = min(latency for latency, _ in self._ticks.values())
+        self._best_rate = min(rate for _, rate in self._ticks.values())
         self._a_slice_away = {goal[0], *(coarse for _, coarse in self._placements.coarser[goal[0]])}
 
     def cheapest(self) -> list[_Move]:
