@@ -82,7 +82,7 @@ def _check_version(version: Node) -> None:
         message = (
             f"the file has format version {written}, but this shardwise reads {FORMAT_VERSION}"
         )
-        raise Fault(version.place, message, "Upgrade it: pip install --upgrade shardwise")
+        raise Fault(version.place, message, "Install a newer shardwise.")
     raise Fault(version.place, "cannot read the version", f"Write `- version : {FORMAT_VERSION}`.")
 
 

@@ -6,7 +6,7 @@ from shardwise.errors import did_you_mean
 
 from .diagnostics import Fault, Report, Text, quoted
 from .model import Entry, LinkedEntry
-from .signature import Signature, python_name
+from .signature import Signature, gradient_name, python_name
 
 
 def link(entries: Iterable[Entry], report: Report) -> list[LinkedEntry]:
@@ -38,10 +38,15 @@ def link(entries: Iterable[Entry], report: Report) -> list[LinkedEntry]:
 def _by_name(entries: Iterable[Entry], report: Report) -> dict[str, Entry]:
     by_name: dict[str, Entry] = {}
     for entry in entries:
-        first = by_name.setdefault(entry.schema.name, entry)
-        if first is not entry:
+        name = entry.schema.name
+        if first := by_name.get(name):
             hint = f"It is also at {first.name.place}. Rename or remove one."
-            report.error(Fault(entry.name, f"the op {entry.schema.name} is defined twice", hint))
+            fault = Fault(entry.name, f"the op {name} is defined twice", hint)
+            if first.name.origin.source is entry.name.origin.source:
+                report.error(fault)
+                continue
+            report.tolerate(fault)  # Paddle's legacy files redefine ops, so the later file wins
+        by_name[name] = entry
     return by_name
 
 
@@ -113,21 +118,16 @@ def _strangers(entry: Entry, restated: Signature) -> Iterator[Fault]:
     """The backward op's tensors that play no role in its `forward` line."""
     inputs = [arg.name for arg in restated.args.values() if arg.is_tensor]
     outputs = [output.name for output in restated.outputs.values()]
-    readable = [*inputs, *outputs, *_gradient_names(outputs)]
+    readable = [*inputs, *outputs, *map(gradient_name, outputs)]
     for text, arg in entry.signature.args.items():
         if arg.is_tensor and arg.name not in readable:
             message = f"{arg.name} is no input, output or output's gradient of the `forward` line"
             yield Fault(text, message, _choices(arg.name, readable))
-    writable = _gradient_names(inputs)
+    writable = list(map(gradient_name, inputs))
     for text, output in entry.signature.outputs.items():
         if output.name not in writable:
             message = f"{output.name} is not the gradient of an input of the `forward` line"
             yield Fault(text, message, _choices(output.name, writable))
-
-
-def _gradient_names(names: Iterable[str]) -> list[str]:
-    """`in` is `in_` in Python, but its gradient is still `in_grad`."""
-    return [f"{name[:-1] if python_name(name[:-1]) == name else name}_grad" for name in names]
 
 
 def _choices(name: str, known: list[str]) -> str:

@@ -22,6 +22,7 @@ MAX_VALUES = 1_000_000  # with aliases expanded; their text counts against MAX_B
 
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _PLAIN_TAGS = re.compile(r"!|tag:yaml\.org,2002:(str|seq|map|int|float|bool|null|merge)")
+_TOO_DEEP = f"values are nested deeper than the limit of {MAX_DEPTH} levels"
 _DAMAGED = "\ufffd"
 # What YAML refuses even in a comment, and what only YAML 1.1 takes for a line break.
 _UNREADABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
@@ -88,7 +89,7 @@ class _Composer:
         if isinstance(event, yaml.AliasEvent):
             return self._alias(event.anchor, place)
         if depth > MAX_DEPTH:
-            raise Fault(place, f"values are nested deeper than the limit of {MAX_DEPTH} levels")
+            raise Fault(place, _TOO_DEEP)
         if event.tag and not _PLAIN_TAGS.fullmatch(event.tag):
             raise Fault(place, f"the tag {quoted(event.tag)} is not allowed", "Write plain text.")
         values, characters = self._values, self._characters
@@ -162,6 +163,8 @@ class _Composer:
 def _syntax_fault(error: yaml.MarkedYAMLError, source: Source) -> Fault:
     mark = error.problem_mark or error.context_mark
     line, column = (mark.line, mark.column) if mark else (0, 0)
+    if "nesting depth" in str(error.problem):  # libyaml reads ahead, and has a limit of its own
+        return Fault(Place(source, line, column), _TOO_DEEP)
     written = "".join(source.lines[line : line + 1])
     indent = written[: len(written) - len(written.lstrip())]
     if indent.strip(" "):

@@ -119,13 +119,13 @@ def _owned(directory: Path) -> set[str]:
     path = directory / MANIFEST
     try:
         manifest = json.loads(_read(path) or "")
-        version, names = int(manifest["version"]), set(manifest["files"])
+        version, names = int(manifest["version"]), set(manifest.get("files", ()))
     except (ValueError, TypeError, KeyError):
         return {MANIFEST}
     if version > _MANIFEST_VERSION:
         raise GenerationError(
             f"{path} has version {version}, so a newer shardwise wrote this package. "
-            "Upgrade: pip install --upgrade shardwise"
+            "Install that one."
         )
     return {MANIFEST, *names}
 

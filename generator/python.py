@@ -12,6 +12,7 @@ from shardwise.schema import REQUIRED, Argument, Output, Schema
 from .defaults import KINDS, is_list
 from .formatting import LINE_LENGTH
 from .model import BoundOp
+from .signature import gradient_name
 
 _BUILTINS = ("bool", "float", "int", "str", "tuple")
 _STRINGS = re.compile(r"""("{3}|"|')(?:\\.|(?!\1)[^\\])*+\1|#[^\n]*""", re.DOTALL)
@@ -146,7 +147,7 @@ class Package:
             return set()
         declared = [arg for arg in self._schemas[op.forward].args if arg.is_tensor]
         pairs = zip(op.schema.forward_args, declared)
-        return {f"{name}_grad" for name, arg in pairs if arg.optional}
+        return {gradient_name(name) for name, arg in pairs if arg.optional}
 
     def _view(self, tensors: Sequence[Argument] | Sequence[Output]) -> str:
         fields = tuple(Parameter(tensor.name, self._field_type(tensor)) for tensor in tensors)

@@ -34,6 +34,11 @@ def python_name(name: str) -> str:
     return f"{name}_" if keyword.iskeyword(name) else name
 
 
+def gradient_name(name: str) -> str:
+    """`in` is `in_` in Python, but its gradient is still `in_grad`."""
+    return f"{name}grad" if python_name(name[:-1]) == name else f"{name}_grad"
+
+
 def parse_name(text: Text) -> str:
     if not _NAME.fullmatch(text.value):
         hint = "Use up to 200 ASCII letters, digits and underscores, starting with a letter."

@@ -1,0 +1,36 @@
+# Each target sets up what it needs in $(VENV), made with $(PYTHON): Python 3.11 or newer.
+PYTHON ?= python3
+VENV ?= .venv
+
+RUN := $(VENV)/bin/python
+
+.PHONY: demo generate check test lint bench
+
+demo: generate
+	$(RUN) -m shardwise infer matmul "[64@dp,1024@tp]" "[1024@tp,4096]" --mesh dp=2,tp=4 --explain
+
+generate: $(VENV)/.has-generate
+	$(RUN) -m generator
+
+check: $(VENV)/.has-generate
+	$(RUN) -B -m generator --check
+
+test: $(VENV)/.has-dev
+	$(RUN) -m pytest -q
+
+lint: $(VENV)/.has-dev
+	$(RUN) -m ruff check .
+	$(RUN) -m black --check --quiet --diff .
+	$(RUN) -m mypy
+
+bench: $(VENV)/.has-dev
+	$(RUN) -m benchmarks.calls
+
+$(RUN):
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("shardwise needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV) || { rm -f $(RUN); exit 1; }
+
+# One stamp per extra, so that generating does not wait for the test tools.
+$(VENV)/.has-%: pyproject.toml | $(RUN)
+	$(RUN) -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	@touch $@

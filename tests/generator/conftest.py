@@ -1,0 +1,24 @@
+import os
+
+import pytest
+
+from tests.generator.project import REPOSITORY, Project, python
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    return Project(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def mypy(tmp_path_factory):
+    """`mypy --strict` as a user runs it, with one cache for all tests."""
+    cache = tmp_path_factory.mktemp("mypy")
+
+    def run(*paths, cwd):
+        options = ["--strict", "--config-file", os.devnull, "--follow-imports=silent"]
+        arguments = ["-m", "mypy", *options, "--cache-dir", cache, *paths]
+        return python(*arguments, cwd=cwd, MYPYPATH=str(REPOSITORY), PYTHONPATH="")
+
+    return run

@@ -1,0 +1,56 @@
+"""Paddle's own YAML, unchanged. It is not in this repository, so these tests may be skipped."""
+
+import importlib
+
+import pytest
+
+from generator import generate
+from generator.diagnostics import Report
+from generator.pipeline import analyse
+from shardwise import Mesh
+from tests.generator.project import REPOSITORY
+
+SETS = REPOSITORY.parent / "shared" / "paddle-yaml"
+NEWEST = "paddle-2025-01"
+# Each family's files, by what precedes `ops.yaml` and `backward.yaml` in their names.
+FAMILIES = {
+    "eager": ("", "legacy_", "inconsistent/dygraph_"),
+    "static": ("", "static_", "inconsistent/static_"),
+    "legacy": ("legacy/static_",),
+    "fused": ("fused_",),
+    "sparse": ("sparse_",),
+    "strings": ("strings_",),
+}
+
+pytestmark = pytest.mark.skipif(not SETS.is_dir(), reason="Paddle's YAML files are not at hand")
+
+
+def files_of(dated, family):
+    names = [f"{start}{end}.yaml" for start in FAMILIES[family] for end in ("ops", "backward")]
+    return [SETS / dated / name for name in names if (SETS / dated / name).exists()]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("dated", ["paddle-2023-12", "paddle-2024-10", NEWEST])
+def test_every_entry_is_read_and_every_rule_is_served(dated, family):
+    files = files_of(dated, family)
+    ops = analyse(files, [], Report(lenient=True))
+    lines = [line for file in files for line in file.read_text(encoding="utf-8").splitlines()]
+    assert len(ops) == sum(line.startswith("- ") for line in lines)
+    linked = [op for op in ops if op.forward or not op.schema.forward_args]
+    assert [(op.name, op.rule) for op in linked if op.rule and not op.kernel] == []
+
+
+def test_newest_eager_files_give_a_typed_package_that_answers(project, mypy):
+    outcome = generate(files_of(NEWEST, "eager"), out=project.out, lenient=True)
+    assert outcome.lacking_rule == ()
+    checked = mypy(project.out.name, cwd=project.root)
+    assert checked.returncode == 0, checked.stdout
+    ops = importlib.import_module(f"{project.out.name}.ops")
+    mesh = Mesh(dp=2, tp=2)
+    x, w = mesh.parse("[8@dp, 4@tp]"), mesh.parse("[4@tp, 6]")
+    out = ops.matmul(x, w).outputs.out
+    assert out == mesh.parse("[8@dp, 6]{tp}")
+    assert ops.matmul_grad(x, w, out.replace(partial=())).outputs.y_grad == w.replace(partial="dp")
+    assert ops.mish(x, lambda_=20.0).outputs.out == x.replicated()
+    assert ops.kron(x, w).outputs.out.shape is None
