@@ -1,5 +1,7 @@
+import numpy as np
 import pytest
 
+from shardwise.verify.references._special import digamma, erf, erfinv, lgamma
 from tests.references.harness import (
     Paddle,
     Torch,
@@ -17,7 +19,7 @@ UNARY = """
     tanh_shrink thresholded_relu trunc logical_not bitwise_not
 """
 BINARY = """
-    add add_n atan2 divide elementwise_pow floor_divide fmax fmin heaviside maximum minimum multiply
+    add add_n divide elementwise_pow floor_divide fmax fmin heaviside maximum minimum multiply
     remainder subtract trunc_divide equal greater_equal greater_than less_equal less_than not_equal
     logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor
 """
@@ -42,8 +44,22 @@ def test_cast_agrees_with_paddle():
     check_slopes("cast")
 
 
+def test_atan2_agrees_with_torch():
+    check("atan2", Torch(), lambda x, y: x.atan2(y))
+
+
 def test_where_agrees_with_torch():
     check("where", Torch(), lambda condition, x, y: x.where(condition, y))
+
+
+@pytest.mark.parametrize(
+    ("ours", "name"), [(erf, "erf"), (erfinv, "erfinv"), (lgamma, "lgamma"), (digamma, "digamma")]
+)
+def test_special_functions_are_exact_and_take_empty_shards(ours, name):
+    torch = Torch().module
+    x = np.linspace(0.01, 0.99, 50)
+    np.testing.assert_allclose(ours(x), getattr(torch, name)(torch.tensor(x)).numpy(), 1e-10)
+    assert ours(np.zeros((0, 3))).shape == (0, 3)
 
 
 def test_creation_agrees_with_torch():

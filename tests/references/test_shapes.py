@@ -4,7 +4,7 @@ from tests.references.harness import Paddle, Torch, check, paddle_kernel
 
 KERNELS = """
     flatten reshape squeeze unsqueeze expand expand_as flip pad roll tile transpose tril triu
-    concat slice split split_with_num stack strided_slice unbind view_slice
+    concat slice split stack strided_slice unbind view_slice
 """
 
 
@@ -19,3 +19,7 @@ def test_legacy_reshape_agrees_with_paddle():
 
 def test_tril_triu_agrees_with_torch():
     check("tril_triu", Torch(), lambda x, diagonal, lower: (x.tril if lower else x.triu)(diagonal))
+
+
+def test_split_with_num_agrees_with_torch():
+    check("split_with_num", Torch(), lambda x, num, axis: x.chunk(num, axis))

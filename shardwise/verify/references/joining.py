@@ -15,7 +15,8 @@ _Ints = Sequence[int]
     samples=[
         sample([(4, 6), (4, 2)], 1),
         sample([(3, 5), (1, 5), (2, 5)], -2),
-        sample([(4, 3)]),
+        sample([(2, 4), (2, 4)], 1),
+        sample([(0, 3), (4, 3)]),
     ],
 )
 def concat(x: list[Array], axis: int) -> Array:

@@ -15,12 +15,14 @@ from shardwise.verify.reference import (
     reference,
     sample,
     tensor,
+    variant,
 )
 from shardwise.verify.samples import numpy_type
 
 _Axes = tuple[int, ...]
 
 _TIED = integers(-2, 3, "float32")
+_ONE_ZERO = Values(lambda rng, shape, call: rng.permutation(math.prod(shape)).reshape(shape) / 4)
 _SOME_NAN = Values(
     lambda rng, shape, call: np.where(rng.random(shape) < 0.3, np.nan, rng.uniform(-2, 2, shape))
 )
@@ -81,6 +83,7 @@ def _gradient(*ops: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     "sum",
     samples=[
         *_samples(),
+        sample((0, 4), [0]),
         sample((4, 3), [0], "int64").forward_only(),
         sample(tensor((4, 3), "bool"), [0]).forward_only(),
     ],
@@ -121,6 +124,13 @@ def _mean_slope(x: Array, out: None, axes: _Axes) -> float:
     return 1 / max(_count(x, axes), 1)
 
 
+@variant("global_count", "mean_grad", "mean_all_grad")
+def mean_grad_of_shard(
+    x: Array, out_grad: Array, count: int, axis: Sequence[int] = (), reduce_all: bool = False
+) -> Array:
+    return np.broadcast_to(_kept(out_grad, x, _axes(x, axis, reduce_all)) / count, x.shape)
+
+
 _EXTREMES = [*_samples(), sample(tensor((6, 2), values=_TIED), axis=[0])]
 
 
@@ -140,7 +150,9 @@ def _extreme_slope(x: Array, out: Array, axes: _Axes) -> Any:
     return (x == out) / np.maximum(np.sum(x == out, axes, keepdims=True), 1)
 
 
-@reference("prod", samples=[*_samples(), sample((2, 3), [0], reduce_all=True)])
+@reference(
+    "prod", samples=[*_samples(), sample(tensor((2, 3), values=_ONE_ZERO), [0], reduce_all=True)]
+)
 def prod(x: Array, axis: Sequence[int], keepdim: bool, reduce_all: bool) -> Any:
     return np.prod(x, _axes(x, axis, reduce_all), keepdims=keepdim)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shardwise.verify.reference import Array, NoValues, reference, sample
+from shardwise.verify.reference import Array, NoValues, reference, sample, variant
 
 
 @reference(
@@ -20,6 +20,7 @@ from shardwise.verify.reference import Array, NoValues, reference, sample
         sample((3, 1, 8), [0, 2, -1]),
         sample((2, 3, 4), [6, 4]),
         sample((), [1, 1]),
+        sample((4, 0), [2, 0, 2]),
     ],
 )
 def reshape(x: Array, shape: Sequence[int]) -> Array:
@@ -64,6 +65,11 @@ def squeeze(x: Array, axis: Sequence[int]) -> tuple[Array, NoValues]:
     listed = {at % max(x.ndim, 1) for at in axis} or range(x.ndim)
     shape = [size for at, size in enumerate(x.shape) if size != 1 or at not in listed]
     return x.reshape(shape), NoValues((0, *x.shape))
+
+
+@variant("unchanged", "squeeze")
+def squeeze_nothing(x: Array) -> tuple[Array, NoValues]:
+    return x, NoValues((0, *x.shape))
 
 
 @reference(

@@ -39,6 +39,7 @@ def _pointwise(
 
     @reference(op, samples=samples, values={"input" if op == "trunc" else "x": domain})
     def forward(x: Array, /, **attributes: object) -> Any:
+        attributes.pop("noise", None)
         return formula(x, **attributes)
 
     if slope is not None:
