@@ -22,7 +22,8 @@ _PYTHON_TYPES = {"number": "float", "dtype": "str", "place": "str"}
 class Scope:
     """The names that generated code gives to its helpers.
 
-    An op may be called `int` or `Result`. The helper then steps aside, and becomes `int_`.
+    An op may be called `int` or `Result`. The helper then steps aside and becomes `_int`, which
+    no name in the YAML can be.
     """
 
     def __init__(self, schemas: Iterable[Schema]) -> None:
@@ -35,8 +36,11 @@ class Scope:
     def __call__(self, name: str, origin: str = "") -> str:
         """What a helper is called. `origin` tells apart two that have the same name."""
         if (name, origin) not in self._names:
-            self._names[name, origin] = unused(name, self._taken)
-            self._taken.add(self._names[name, origin])
+            alias = name
+            while alias in self._taken:
+                alias = f"_{alias}"
+            self._taken.add(alias)
+            self._names[name, origin] = alias
         return self._names[name, origin]
 
     def imported(self, name: str) -> str:
@@ -103,12 +107,12 @@ class Package:
         taken = {arg.name for arg in args}
         mesh = None
         if all(arg.optional for arg in tensors):
-            name, annotation = unused("mesh", taken), self.scope("Mesh")
+            name, annotation = _unused("mesh", taken), self.scope("Mesh")
             mesh = Parameter(name, annotation)
             mesh = Parameter(name, f"{annotation} | None", "None") if tensors else mesh
         wanted = []
         for output in outputs:
-            name = unused(output.name, taken)
+            name = _unused(output.name, taken)
             taken.add(name)
             wanted.append(Parameter(name, self._wanted_type(output), "None"))
         absent = self._gradients_of_optionals(op)
@@ -165,7 +169,7 @@ class Package:
         return f"{annotation} | None" if tensor.optional else annotation
 
 
-def unused(name: str, taken: set[str]) -> str:
+def _unused(name: str, taken: set[str]) -> str:
     while name in taken:
         name += "_"
     return name
