@@ -1,5 +1,8 @@
 """Compares arrays up to rounding."""
 
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -15,6 +18,14 @@ _FLOOR = 0.01  # numbers that cancel to less than this keep the rounding of thei
 
 class Mismatch(AssertionError):
     """What the devices hold or compute is not what the specs say."""
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Empty shards and wrong layouts make NumPy warn, which is no news here."""
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
 
 
 def agree(got: Array, expected: Array) -> bool:

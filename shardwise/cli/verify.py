@@ -1,0 +1,71 @@
+"""`shardwise verify`: checks rules by computing on shards."""
+
+import argparse
+import json
+import sys
+from collections.abc import Callable
+from itertools import count
+
+from shardwise.cli.importing import load_registry, module_name
+from shardwise.errors import ShardingError
+from shardwise.verify import OpReport, verify_ops
+from shardwise.verify.runner import verify_case
+
+__all__ = ["add_arguments", "run"]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("ops", nargs="*", metavar="OP", help="the ops to check (default: all)")
+    add("--seed", type=int, default=0, help="for the data and the sampled layouts (default: 0)")
+    add("--thorough", action="store_true", help="try many more layouts and meshes")
+    add("--json", action="store_true", help="print the report as JSON")
+    add("--jobs", type=int, metavar="N", help="processes to use (default: one per core)")
+    add("--package", help="a package that `shardwise generate` wrote (default: the built-in ops)")
+    add(
+        "--references",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="a module that declares references, by name or path; may be repeated",
+    )
+    add("--case", help="check only this case of one op, as printed under a fault")
+
+
+def run(options: argparse.Namespace) -> int:
+    registry = load_registry(options.package)
+    ops = [registry.get(name) for name in dict.fromkeys(options.ops)] or list(registry)
+    references = [module_name(given) for given in options.references]
+    repeated = [f"--package={options.package}"] if options.package else []
+    repeated += [f"--references={given}" for given in options.references]
+    if options.case is None:
+        report = verify_ops(
+            ops,
+            seed=options.seed,
+            thorough=options.thorough,
+            jobs=options.jobs,
+            references=references,
+            progress=_progress(len(ops)),
+            options=repeated,
+        )
+    elif len(options.ops) == 1:
+        report = verify_case(ops[0], options.case, options.seed, references, repeated)
+    else:
+        raise ShardingError("--case belongs to one op; name it, as in `verify matmul --case ...`")
+    print(json.dumps(report.to_dict(), indent=2) if options.json else report)
+    return 1 if report.faults else 0
+
+
+def _progress(total: int) -> Callable[[OpReport], None]:
+    """One line that rewrites itself on a terminal; in a log, a line for every 25 ops."""
+    counter = count(1)
+
+    def show(report: OpReport) -> None:
+        done = next(counter)
+        if sys.stderr.isatty():
+            line = f"{done}/{total} {report.op}" if done < total else ""
+            print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
+        elif done % 25 == 0:
+            print(f"{done}/{total} ops", file=sys.stderr, flush=True)
+
+    return show
