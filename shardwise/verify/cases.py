@@ -57,7 +57,7 @@ class Case(NamedTuple):
 
 
 class Effort(NamedTuple):
-    every_kind: bool  # on a 2-D mesh, is every partial kind tried, or just the sum?
+    is_complete: bool  # if not, pairs of tensors get one 2-D mesh, and 2-D meshes one partial kind
     meshes: tuple[Mesh, ...]  # for random layouts
     draws: int  # of them, for each sample and tensor
     waste_trials: int  # for each sample and mesh
@@ -102,8 +102,8 @@ def _layouts(
         for layouts in _all(choices) if exhaustive else _one_at_a_time(choices):
             yield mesh, layouts, False
     if exhaustive:
-        for mesh in _GRIDS:
-            for layouts in _all(_choices(_on(mesh, specs), effort.every_kind)):
+        for mesh in _GRIDS if effort.is_complete or len(specs) == 1 else [SQUARE]:
+            for layouts in _all(_choices(_on(mesh, specs), effort.is_complete)):
                 yield mesh, layouts, False
     replicated = {mesh: _on(mesh, specs) for mesh in effort.meshes}
     for draw in range(effort.draws * min(len(specs), 4)):

@@ -73,7 +73,7 @@ def from_sample(
     op: Op, sample: Sample, rng: np.random.Generator, resizing: Resizing = ()
 ) -> Example:
     names = [argument.name for argument in op.schema.args]
-    arguments = dict(zip(names, op.bind(*sample.args, **sample.keywords)))
+    arguments: dict[str, Any] = dict(zip(names, op.bind(*sample.args, **sample.keywords)))
     declared = reference_of(op).values
     for argument in op.schema.args:
         value, values = arguments[argument.name], declared.get(argument.name)

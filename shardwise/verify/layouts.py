@@ -16,6 +16,7 @@ Layouts = dict[str, TensorSpec]  # by label
 Role = int | str | None  # what a mesh axis does: shards this tensor axis, is partial, or nothing
 
 
+@lru_cache(maxsize=1 << 10)
 def on_mesh(spec: TensorSpec, mesh: Mesh) -> TensorSpec:
     """The same tensor, replicated on another mesh."""
     return mesh.tensor(spec.shape, dtype=spec.dtype)

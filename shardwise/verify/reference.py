@@ -151,7 +151,7 @@ def accepted_waste(op: str) -> Sequence[AcceptedWaste]:
 
 
 def call_with(function: Callable[..., Any], arguments: Mapping[str, object]) -> Any:
-    """Call a reference or a variant with the arguments that it names. They are in the op's order."""
+    """Call a function with the arguments that it names. They come in the op's order."""
     leading, names, takes_rest = _parameters(function)
     items = list(arguments.items())
     keywords = {name: value for name, value in items[leading:] if takes_rest or name in names}

@@ -1,7 +1,6 @@
 """What a run has found."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from textwrap import fill, indent
 from typing import Any
@@ -49,7 +48,7 @@ class OpReport:
     cases: int = 0
     simulated: int = 0  # distinct answers
     faults: list[Fault] = field(default_factory=list)
-    accepted_waste: dict[str, int] = field(default_factory=dict)  # cases, by reason
+    accepted_waste: list[str] = field(default_factory=list)  # the reasons that were seen to apply
     unexplained_waste: list[Waste] = field(default_factory=list)  # one of each kind
 
 
@@ -98,14 +97,14 @@ def _table(ops: Sequence[OpReport]) -> Iterator[str]:
 
 
 def _accepted(ops: Sequence[OpReport]) -> Iterator[str]:
-    by_reason: Mapping[str, Counter[str]] = defaultdict(Counter)
+    by_reason: dict[str, list[str]] = {}
     for op in ops:
-        for reason, count in op.accepted_waste.items():
-            by_reason[reason][op.op] = count
+        for reason in op.accepted_waste:
+            by_reason.setdefault(reason, []).append(op.op)
     if by_reason:
         yield "Needless reshards with a recorded reason:"
-    for reason, counts in sorted(by_reason.items(), key=lambda item: -item[1].total()):
-        text = f"{reason} ({_count(counts.total(), 'case')} in {_some(counts)})"
+    for reason, names in sorted(by_reason.items(), key=lambda item: -len(item[1])):
+        text = f"{reason} (seen in {_some(names)})"
         yield indent(fill(text, _WIDTH - 2, initial_indent="- ", subsequent_indent="  "), "  ")
 
 

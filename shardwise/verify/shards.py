@@ -103,7 +103,7 @@ def _one_copy(stack: Array, first: int, count: int) -> Array:
     original = stack[(*before, *[slice(1)] * count)]
     if not agree(stack, original):
         raise Mismatch(f"its replicas differ; {_odd_copy(stack, before, count)}")
-    return stack[(*before, *[0] * count, ...)]
+    return original.reshape(stack.shape[:first] + stack.shape[first + count :])
 
 
 def _odd_copy(stack: Array, before: tuple[slice, ...], count: int) -> str:

@@ -172,7 +172,7 @@ def _zeros(spec: TensorSpec) -> list[Array]:
 
 def _local_inputs(call: LocalCall, tensors: dict[str, Array]) -> dict[str, Array]:
     for label, index in call.slices.items():
-        tensors[label] = tensors[label][(*index, ...)]
+        tensors[label] = np.asarray(tensors[label][index])
     for label, shape in call.stand_ins.items():
         tensors[label] = np.zeros(shape, tensors[label].dtype)
     return tensors

@@ -1,7 +1,7 @@
 """Puts cases of one example to a rule, and checks the answers."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from shardwise import dtypes
@@ -11,7 +11,7 @@ from shardwise.spec import TensorSpec
 from shardwise.verify.cases import Case
 from shardwise.verify.compare import Mismatch, agree, differences
 from shardwise.verify.examples import ONE_DEVICE, Example, seeded
-from shardwise.verify.labels import labelled, name_of, substituted
+from shardwise.verify.labels import labelled, name_of, substituted, tensors_of
 from shardwise.verify.layouts import Layouts
 from shardwise.verify.reference import NoValues
 from shardwise.verify.samples import Array, numpy_type
@@ -36,7 +36,7 @@ class Trial:
         self.example = example
         self.simulated = 0
         self._seed = seed
-        self._arrays = labelled([(name, example.arguments[name]) for name in self._tensor_names])
+        self._arrays = tensors_of(example.op, example.arguments)
         self._shards: dict[tuple[str, TensorSpec], list[Array]] = {}
         self._verdicts: dict[object, Failure | None] = {}
 
@@ -48,11 +48,15 @@ class Trial:
     @cached_property
     def outputs(self) -> Layouts:
         """The outputs' specs on one device."""
-        return labelled(self.ask(Case(0, ONE_DEVICE, self.example.specs)).outputs)
+        return labelled(self._on_one_device.outputs)
 
-    @property
-    def _tensor_names(self) -> set[str]:
-        return set(map(name_of, self.example.specs))
+    @cached_property
+    def unread(self) -> frozenset[str]:
+        return self._on_one_device.unread
+
+    @cached_property
+    def _on_one_device(self) -> Result[Any, Any]:
+        return self.ask(Case(0, ONE_DEVICE, self.example.specs))
 
     def ask(self, case: Case) -> Result[Any, Any]:
         op, policy = self.example.op, _POLICIES[case.strides]
@@ -61,13 +65,9 @@ class Trial:
             return op.infer(args, case.mesh, policy)
         absent = {
             name: [None] * len(value) if type(value) is tuple else None
-            for name, value in self._output_slots.items()
+            for name, value in self._on_one_device.outputs._asdict().items()
         }
         return op.infer_reverse(args, list(substituted(absent, case.wanted).values()), policy)
-
-    @cached_property
-    def _output_slots(self) -> dict[str, Any]:
-        return dict(self.ask(Case(0, ONE_DEVICE, self.example.specs)).outputs._asdict())
 
     def check(self, case: Case) -> Result[Any, Any] | Failure:
         """The answer, if it passes every check."""
@@ -173,15 +173,25 @@ def _is_of_family(array: Array, dtype: str) -> bool:
     return len(kinds) == 1 or kinds == {"i", "u"} or dtype == dtypes.UNKNOWN
 
 
+@lru_cache(maxsize=1 << 13)
+def _rebuilt(spec: TensorSpec) -> TensorSpec:
+    """The engine's specs skip the constructor's checks, so they are made to take them here."""
+    return spec.replace()
+
+
+def _tensor(spec: TensorSpec) -> object:
+    return spec.shape, spec.dtype
+
+
 def _check_form(case: Case, answer: Result[Any, Any]) -> None:
     required = labelled(answer.inputs)
     for label, spec in (*required.items(), *labelled(answer.outputs).items()):
         try:
-            rebuilt = spec.replace()  # the engine's specs skip the constructor's checks
+            rebuilt = _rebuilt(spec)
         except ShardingError as error:
             raise Mismatch(f"{label}: {error}") from None
         if rebuilt != spec or spec.mesh != case.mesh:
             raise Mismatch(f"{label} is {spec!r}, but it must be {rebuilt} on {case.mesh}")
     for label, given in case.inputs.items():
-        if label not in required or required[label].replicated() != given.replicated():
+        if label not in required or _tensor(required[label]) != _tensor(given):
             raise Mismatch(f"{label} is required as {required.get(label)}, another tensor")

@@ -1,7 +1,6 @@
 """Verifies one op."""
 
 import shlex
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from random import Random
 from typing import Any
@@ -12,15 +11,17 @@ from shardwise.engine import Op, Result
 from shardwise.errors import ShardingError
 from shardwise.verify.cases import LINES, SQUARE, Case, Effort, forward_cases, reverse_cases
 from shardwise.verify.examples import ONE_DEVICE, Resizing, make_example, sample_count
-from shardwise.verify.labels import substituted
 from shardwise.verify.layouts import on_mesh
-from shardwise.verify.reference import Move, NoValues
-from shardwise.verify.report import Fault, OpReport, Waste
+from shardwise.verify.reference import NoValues
+from shardwise.verify.report import Fault, OpReport
 from shardwise.verify.shrink import shrink
+from shardwise.verify.text import answer_text, call_text
 from shardwise.verify.trial import Failure, Trial
-from shardwise.verify.waste import moves_of, needless
+from shardwise.verify.waste import WasteFinder
 
 __all__: list[str] = []
+
+Answered = list[tuple[Case, Result[Any, Any]]]
 
 _REDRAWS = 4  # of an example's data, before a layout counts as one that works
 
@@ -32,11 +33,10 @@ class Verifier:
         self._op, self._seed, self._options = op, seed, options
         self._trials: dict[tuple[int, int, Resizing], Trial | None] = {}
         self._faults: dict[tuple[str, str], Fault] = {}  # the first of each check and direction
-        self._accepted: Counter[str] = Counter()
-        self._unexplained: dict[object, Waste] = {}
         self._report = OpReport(op.name, not op.is_default)
 
     def run(self, effort: Effort) -> OpReport:
+        waste = WasteFinder(self._op.name, self._redrawn, effort.waste_trials)
         for sample, trial in self._usable_samples():
             self._report.samples += 1
             random = Random(f"{self._seed} {self._op.name} {sample}")
@@ -47,12 +47,14 @@ class Verifier:
                 if self._op.has_reverse:
                     cases = reverse_cases(sample, inputs, trial.outputs, effort, random)
                     self._check_all(trial, cases)
-                if not self._faults:
-                    self._find_waste(trial, answered, effort, random)
+                # How a device would draw its random numbers is for the rule alone to say.
+                if not self._faults and trial.example.noise is None:
+                    for case, answer in _for_waste(answered, effort, random):
+                        waste.consider(trial, case, answer)
             self._report.simulated += trial.simulated
         self._report.faults += self._faults.values()
-        self._report.accepted_waste = dict(self._accepted)
-        self._report.unexplained_waste = list(self._unexplained.values())
+        self._report.accepted_waste = waste.reasons
+        self._report.unexplained_waste = list(waste.unexplained.values())
         return self._report
 
     def run_case(self, case: Case) -> OpReport:
@@ -96,7 +98,10 @@ class Verifier:
             self._trials[key] = example and Trial(example, seed)
         return self._trials[key]
 
-    def _check_all(self, trial: Trial, cases: Iterator[Case]) -> list[tuple[Case, Any]]:
+    def _redrawn(self, sample: int) -> list[Trial]:
+        return [trial for n in range(_REDRAWS) if (trial := self._trial(sample, n + 1))]
+
+    def _check_all(self, trial: Trial, cases: Iterator[Case]) -> Answered:
         """The cases that pass, with their answers."""
         checked = [(case, self._check(trial, case)) for case in cases]
         return [(case, answer) for case, answer in checked if answer is not None]
@@ -147,46 +152,22 @@ class Verifier:
             failure.check,
             failure.message,
             self._direction(case),
-            _call_text(trial, case),
-            "" if failure.answer is None else _answer_text(failure.answer),
+            call_text(trial, case),
+            "" if failure.answer is None else answer_text(failure.answer),
             shlex.join([*words, "--case", case.to_text()]),
         )
 
     def _direction(self, case: Case) -> str:
         return "gradient" if self._op.forward else "reverse" if case.wanted else "forward"
 
-    def _find_waste(
-        self, trial: Trial, answered: list[tuple[Case, Any]], effort: Effort, random: Random
-    ) -> None:
-        """Try all the cases on two devices, and some on four."""
-        if trial.example.noise is not None:
-            return  # how a device would draw its numbers is for the rule to say
-        on_line = [pair for pair in answered if pair[0].mesh is LINES[0]]
-        on_square = [pair for pair in answered if pair[0].mesh is SQUARE]
-        some = random.sample(on_square, min(len(on_square), effort.waste_trials))
-        for case, answer in (*on_line, *some):
-            if not case.strides and (moves := moves_of(trial, case, answer)):
-                self._try_as_given(trial, case, answer, moves)
 
-    def _try_as_given(
-        self, trial: Trial, case: Case, answer: Result[Any, Any], moves: list[Move]
-    ) -> None:
-        def redrawn() -> list[Trial]:
-            return [t for n in range(_REDRAWS) if (t := self._trial(case.sample, n + 1))]
-
-        found = needless(trial, case, moves, redrawn)
-        if found is None:
-            return
-        if found.reason is not None:
-            self._accepted[found.reason] += 1
-        elif not any(_kind(move) in self._unexplained for move in moves):
-            outputs = ", ".join(f"{label}={spec}" for label, spec in found.outputs.items())
-            waste = Waste(_call_text(trial, case), _answer_text(answer), f"({outputs})")
-            self._unexplained[_kind(moves[0])] = waste
-
-
-def _kind(move: Move) -> object:
-    return move.name, move.given.cuts == move.required.cuts
+def _for_waste(answered: Answered, effort: Effort, random: Random) -> Answered:
+    """All the cases on two devices, and some on four."""
+    on_line, on_square = (
+        [(case, answer) for case, answer in answered if case.mesh is mesh and not case.strides]
+        for mesh in (LINES[0], SQUARE)
+    )
+    return on_line + random.sample(on_square, min(len(on_square), effort.waste_trials))
 
 
 def _on_one_device(specs: Mapping[str, Any]) -> dict[str, Any]:
@@ -196,26 +177,3 @@ def _on_one_device(specs: Mapping[str, Any]) -> dict[str, Any]:
 def _is_all_nan(outputs: Mapping[str, Any]) -> bool:
     arrays = [a for a in outputs.values() if not isinstance(a, NoValues) and a.size]
     return bool(arrays) and all(np.all(array != array) for array in arrays)
-
-
-def _call_text(trial: Trial, case: Case) -> str:
-    op = trial.example.op
-    arguments = substituted(trial.example.arguments, case.inputs)
-    shown = [
-        f"{a.name}={_text(value) if a.is_tensor else repr(value)}"
-        for a in op.schema.args
-        if (value := arguments[a.name]) is not None and (a.is_tensor or value != a.default)
-    ]
-    wanted = ", ".join(f"{label}={spec}" for label, spec in (case.wanted or {}).items())
-    return (
-        f"{op.name}({', '.join(shown)}){f' -> ({wanted})' if wanted else ''} on {case.mesh}"
-        + ", with strides allowed" * case.strides
-    )
-
-
-def _text(value: Any) -> str:
-    return f"[{', '.join(map(str, value))}]" if isinstance(value, list | tuple) else str(value)
-
-
-def _answer_text(answer: Result[Any, Any]) -> str:
-    return f"{answer.inputs} -> {answer.outputs}"

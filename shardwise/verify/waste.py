@@ -1,8 +1,10 @@
 """Finds inputs that a rule reshards, although the plain op would have been right on them."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 from shardwise.engine import LocalCall, Result
 from shardwise.mesh import Mesh
@@ -12,52 +14,78 @@ from shardwise.verify.compare import Mismatch, agree
 from shardwise.verify.labels import labelled, name_of, substituted
 from shardwise.verify.layouts import Layouts, all_layouts, on_mesh, partial_kinds
 from shardwise.verify.reference import Move, NoValues, accepted_waste
+from shardwise.verify.report import Waste
+from shardwise.verify.samples import Shape
 from shardwise.verify.shrink import moved
 from shardwise.verify.simulate import Program
+from shardwise.verify.text import answer_text, call_text, layouts_text
 from shardwise.verify.trial import Trial
 from shardwise.verify.waste_kinds import ENGINE_WIDE
 
 __all__: list[str] = []
 
 
-class Needless(NamedTuple):
-    moves: Sequence[Move]
-    outputs: Layouts  # as they would have been
-    reason: str | None
+class WasteFinder:
+    """Collects one op's waste: the recorded reasons that apply, and a case of each other kind.
+
+    `redrawn` gives a sample's trials on other data. `patience` is how many cases are tried of a
+    kind that has a reason, since finding those is no news.
+    """
+
+    def __init__(self, op: str, redrawn: Callable[[int], Sequence[Trial]], patience: int) -> None:
+        self.reasons: list[str] = []
+        self.unexplained: dict[object, Waste] = {}
+        self._known = [*ENGINE_WIDE, *accepted_waste(op)]
+        self._redrawn, self._patience = redrawn, patience
+        self._tried: Counter[str] = Counter()
+
+    def consider(self, trial: Trial, case: Case, answer: Result[Any, Any]) -> None:
+        moves = _moves(trial, case, answer)
+        if not moves:
+            return
+        reason = next((k.reason for k in self._known if not k.when or any(map(k.when, moves))), "")
+        if reason:
+            self._tried[reason] += 1
+            is_news = reason not in self.reasons and self._tried[reason] <= self._patience
+            if is_news and self._confirmed(trial, case) is not None:
+                self.reasons.append(reason)
+        elif not any(_kind(move) in self.unexplained for move in moves):
+            outputs = self._confirmed(trial, case)
+            if outputs is not None:
+                waste = Waste(call_text(trial, case), answer_text(answer), layouts_text(outputs))
+                self.unexplained[_kind(moves[0])] = waste
+
+    def _confirmed(self, trial: Trial, case: Case) -> Layouts | None:
+        """A layout counts only if it also works on other data, and on a mesh of other sizes."""
+        outputs = _as_given(trial, case)
+        if outputs is None:
+            return None
+        redrawn = self._redrawn(case.sample)
+        larger = Mesh({axis: size + 1 for axis, size in case.mesh.axes.items()})
+        others = [(trial, other) for other in moved(case, larger)] + [(t, case) for t in redrawn]
+        if _is_constant(trial, redrawn) or any(_as_given(*other) is None for other in others):
+            return None
+        return outputs
 
 
-def moves_of(trial: Trial, case: Case, answer: Result[Any, Any]) -> list[Move]:
+def _kind(move: Move) -> object:
+    return move.name, move.given.cuts == move.required.cuts
+
+
+def _moves(trial: Trial, case: Case, answer: Result[Any, Any]) -> list[Move]:
     """The changes of layout that cost communication."""
     changed = {
         label: required
         for label, required in labelled(answer.inputs).items()
-        if required != case.inputs[label] and not _only_slices(case.inputs[label], required)
+        if required != case.inputs[label]
+        and not _only_slices(case.inputs[label], required)
+        and name_of(label) not in trial.unread
     }
     if not changed:
         return []
-    example, unread = trial.example, answer.unread
-    call = SimpleNamespace(**substituted(example.arguments, case.inputs))
-    return [
-        Move(example.op.name, name_of(label), case.inputs[label], required, call)
-        for label, required in changed.items()
-        if name_of(label) not in unread
-    ]
-
-
-def needless(
-    trial: Trial, case: Case, moves: Sequence[Move], redrawn: Callable[[], Sequence[Trial]]
-) -> Needless | None:
-    """A layout counts only if it also works on other data, and on a mesh of other sizes."""
-    outputs = _as_given(trial, case)
-    if outputs is None or _is_constant([trial, *redrawn()]):
-        return None
-    larger = Mesh({axis: size + 1 for axis, size in case.mesh.axes.items()})
-    others = [(trial, other) for other in moved(case, larger)] + [(t, case) for t in redrawn()]
-    if any(_as_given(*other) is None for other in others):
-        return None
-    known = [*accepted_waste(trial.example.op.name), *ENGINE_WIDE]
-    reasons = (kind.reason for kind in known if kind.when is None or any(map(kind.when, moves)))
-    return Needless(moves, outputs, next(reasons, None))
+    call = SimpleNamespace(**substituted(trial.example.arguments, case.inputs))
+    op = trial.example.op.name
+    return [Move(op, name_of(k), case.inputs[k], spec, call) for k, spec in changed.items()]
 
 
 def _only_slices(given: TensorSpec, required: TensorSpec) -> bool:
@@ -65,13 +93,13 @@ def _only_slices(given: TensorSpec, required: TensorSpec) -> bool:
     return kept and given.partial.items() <= required.partial.items()
 
 
-def _is_constant(trials: Sequence[Trial]) -> bool:
+def _is_constant(trial: Trial, redrawn: Sequence[Trial]) -> bool:
     """Outputs that never change, such as those of `equal` on random numbers, fit any layout."""
     return all(
         isinstance(first, NoValues)
         or (first.shape == other.expected[label].shape and agree(other.expected[label], first))
-        for label, first in trials[0].expected.items()
-        for other in trials[1:]
+        for label, first in trial.expected.items()
+        for other in redrawn
     )
 
 
@@ -97,11 +125,18 @@ def _as_given(trial: Trial, case: Case) -> Layouts | None:
 def _readings(
     trial: Trial, label: str, shards: Sequence[Any] | None, whole: TensorSpec
 ) -> Iterator[TensorSpec]:
-    whole = whole.replace(shape=trial.expected[label].shape)
-    for spec in all_layouts(whole, partial_kinds(whole.dtype)):
-        if shards and shards[0].shape == spec.local_shape():
-            try:
-                trial.compare(label, shards, spec)
-            except Mismatch:
-                continue
-            yield spec
+    """The layouts in which these shards are the expected output."""
+    for spec in (
+        _with_shards_of(whole, trial.expected[label].shape, shards[0].shape) if shards else ()
+    ):
+        try:
+            trial.compare(label, shards, spec)
+        except Mismatch:
+            continue
+        yield spec
+
+
+@lru_cache(maxsize=1 << 10)
+def _with_shards_of(whole: TensorSpec, shape: Shape, local: Shape) -> list[TensorSpec]:
+    layouts = all_layouts(whole.replace(shape=shape), partial_kinds(whole.dtype))
+    return [spec for spec in layouts if spec.local_shape() == local]
