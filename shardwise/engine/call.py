@@ -33,15 +33,17 @@ class Call(NamedTuple):
         op, args, wanted, mesh, policy = self
         binding = op._binding
         if isinstance(binding, GradientBinding):
-            problem = directions.gradient_problem(op.schema, binding, args, mesh, policy)
+            problem = directions.gradient_problem(op.schema, binding, args, mesh)
         else:
             assert op.kernel is not None and binding is not None
             direction = "forward" if wanted is None else "reverse"
             problem = directions.forward_problem(
-                op.schema, op.kernel, binding, args, mesh, policy, direction
+                op.schema, op.kernel, binding, args, mesh, direction
             )
             if wanted is not None:
                 directions.listen_to_outputs(problem, op.schema, wanted)
+        if policy.narrow:
+            policy.narrow(problem)
         return problem, solve(problem, policy)
 
     def answer(self) -> Result[Any, Any]:

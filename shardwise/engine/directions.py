@@ -7,7 +7,6 @@ from shardwise.engine.binding import ForwardBinding, GradientBinding, Role
 from shardwise.engine.description import LINEAR_KINDS, Carry, Description, Out
 from shardwise.engine.factors import factors_of
 from shardwise.engine.kernel import Kernel
-from shardwise.engine.policy import Policy
 from shardwise.engine.problem import (
     IGNORED,
     READ,
@@ -34,7 +33,6 @@ def forward_problem(
     binding: ForwardBinding,
     args: tuple[Any, ...],
     mesh: Mesh,
-    policy: Policy,
     direction: str = "forward",
 ) -> Problem:
     seen, tensor_positions = _as_the_rule_sees(schema, args)
@@ -42,8 +40,6 @@ def forward_problem(
         *[seen[position] for position in binding.positions],
         **{name: seen[position] for name, position in binding.keywords},
     )
-    if policy.restrict:
-        description = policy.restrict(description, direction)
     inputs = [_each(_input, seen[at], args[at], description) for at in tensor_positions]
     dtype = next((tensor.dtype for tensor in description.inputs if tensor), "float32")
     if len(description.outputs) < len(schema.outputs):
@@ -82,13 +78,11 @@ def listen_to_outputs(problem: Problem, schema: Schema, wanted: tuple[Any, ...])
 
 
 def gradient_problem(
-    schema: Schema, binding: GradientBinding, args: tuple[Any, ...], mesh: Mesh, policy: Policy
+    schema: Schema, binding: GradientBinding, args: tuple[Any, ...], mesh: Mesh
 ) -> Problem:
     seen, tensor_positions = _as_the_rule_sees(schema, args)
     known = _forward_call(binding, seen)
     description = binding.describe(**_keywords(binding, known))
-    if policy.restrict:
-        description = policy.restrict(description, "gradient")
     inputs, gradients = [], []
     for at in tensor_positions:
         name, role = schema.args[at].name, binding.roles[at]

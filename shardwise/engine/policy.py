@@ -1,9 +1,12 @@
 """Choices among sound answers that belong to the caller rather than to the op."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from __future__ import annotations
 
-from shardwise.engine.description import Description
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from shardwise.engine.problem import Problem
 
 __all__ = ["DEFAULT_POLICY", "Policy"]
 
@@ -17,8 +20,8 @@ class Policy(NamedTuple):
     variants: bool = True
     # May a factor be sharded on more than one mesh axis?
     several_axes: bool = True
-    # Narrows what the rule allows. It is given the description and the direction.
-    restrict: Callable[[Description, str], Description] | None = None
+    # Narrows the problem before it is solved. For the Paddle drop-in: problems are private.
+    narrow: Callable[[Problem], None] | None = None
 
 
 DEFAULT_POLICY = Policy()

@@ -6,6 +6,7 @@ from shardwise.engine import (
     ONE,
     Description,
     Dim,
+    Dims,
     Factor,
     Out,
     Tensor,
@@ -44,6 +45,7 @@ def embedding(x: Tensor, weight: Tensor, padding_idx: int = -1, *_: object) -> D
 
 @rule(
     *("EmbeddingInferSpmdUnsupportedVocabParallel", "EmbeddingInferSpmdUnsupportVocabParallel"),
+    "EmbeddingInferSpmdUnspportVocabParallel",  # as Paddle spelt it in 2023
     grad="EmbeddingGradInferSpmd",
 )
 def embedding_with_whole_vocabulary(x: Tensor, weight: Tensor, *_: object) -> Description:
@@ -176,5 +178,5 @@ def index_put(
     picks = broadcast(*[i.with_shape([-1]) if i.dtype == "bool" else i for i in indices])
     dims = x.factors(whole=range(depth))
     written = [*map(whole, shape_of(picks)), *dims[depth:]]
-    inputs = {x: dims, value: value.broadcast_to(written)}
+    inputs: dict[Tensor, Dims] = {x: dims, value: value.broadcast_to(written)}
     return Description(inputs, [Out(dims)], [linear(x, value) if accumulate else moves(x, value)])

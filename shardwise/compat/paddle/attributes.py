@@ -1,0 +1,129 @@
+"""Paddle's mutable descriptions of a tensor.
+
+Paddle's callers change them piece by piece, so nothing is checked until a rule reads one. Each
+holds only immutable parts, which makes copies and cache keys cheap.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from shardwise.compat.paddle.process_mesh import ProcessMesh
+from shardwise.spec import PartialKind
+
+__all__ = ["DistTensorSpec", "TensorDistAttr"]
+
+Dims = tuple[tuple[int, ...], ...]
+Partial = tuple[tuple[int, PartialKind], ...]
+
+
+class TensorDistAttr:
+    """Where a tensor is: a mesh, the mesh axes on each tensor axis, and pending reductions."""
+
+    __slots__ = ("_dims", "_partial", "process_mesh")
+
+    def __init__(self, other: "TensorDistAttr | None" = None) -> None:
+        self.process_mesh: ProcessMesh | None = other.process_mesh if other else None
+        self._dims: Dims = other._dims if other else ()
+        self._partial: Partial = other._partial if other else ()
+
+    @property
+    def dims_mapping(self) -> list[int]:
+        """The mesh axis on each tensor axis, or -1. Of several, only the first is shown."""
+        return [axes[0] if axes else -1 for axes in self._dims]
+
+    @dims_mapping.setter
+    def dims_mapping(self, mapping: Sequence[int]) -> None:
+        self._dims = tuple([() if axis == -1 else (axis,) for axis in mapping])
+
+    @property
+    def multi_dims_mapping(self) -> list[list[int]]:
+        return [list(axes) for axes in self._dims]
+
+    @multi_dims_mapping.setter
+    def multi_dims_mapping(self, mapping: Sequence[Sequence[int]]) -> None:
+        self._dims = tuple([tuple(axes) for axes in mapping])
+
+    def _set_partial_dims(self, dims: Iterable[int]) -> None:
+        kinds = dict(self._partial) | dict.fromkeys(dims, PartialKind.SUM)
+        self._partial = tuple(sorted(kinds.items()))
+
+    def _partial_dims(self) -> set[int]:
+        return {axis for axis, _ in self._partial}
+
+    def _is_partial(self, mesh_axis: int = -1) -> bool:
+        return bool(self._partial) if mesh_axis == -1 else mesh_axis in self._partial_dims()
+
+    def _clean_partial_dims(self, dims: Iterable[int]) -> None:
+        cleaned = set(dims)
+        self._partial = tuple([pair for pair in self._partial if pair[0] not in cleaned])
+
+    def _clean_partial_status(self) -> None:
+        self._partial = ()
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, TensorDistAttr):
+            return NotImplemented
+        return all(getattr(self, name) == getattr(other, name) for name in self.__slots__)
+
+    def __str__(self) -> str:
+        mesh = self.process_mesh
+        shape, ids, names = (mesh.shape, mesh.process_ids, mesh.dim_names) if mesh else ((), (), ())
+        dims = "".join(f"{_listed(axes)} " for axes in self._dims)
+        partial = "".join(
+            f"Partial(dims:{axis}, {'PRODUCT' if kind == 'prod' else kind.upper()}), "
+            for axis, kind in self._partial
+        )
+        return (
+            f"{{process_mesh: {{shape: {_listed(shape)}, process_ids: {_listed(ids)}, "
+            f"dim_names: {_listed(names)}}}, dim_mappings: [{dims}], batch_dim: 0, chunk_id: 0, "
+            f"skip_check_mesh: 0, dynamic_dims: {_listed([0] * len(self._dims))}, annotated: [], "
+            f"partial: [{partial}], split_factor: .}}"
+        )
+
+    __repr__ = __str__
+
+
+class DistTensorSpec:
+    """A shape, and a copy of a TensorDistAttr. Given another spec, it copies that."""
+
+    __slots__ = ("_attr", "_shape")
+
+    def __init__(
+        self,
+        shape: "Sequence[int] | DistTensorSpec" = (),
+        dist_attr: TensorDistAttr | None = None,
+    ) -> None:
+        if isinstance(shape, DistTensorSpec):
+            shape, dist_attr = shape._shape, shape._attr
+        if not isinstance(dist_attr, TensorDistAttr | None):
+            raise TypeError(f"dist_attr is {dist_attr!r}, but it must be a TensorDistAttr")
+        self._shape: tuple[int, ...] = tuple(shape)
+        self._attr: TensorDistAttr = TensorDistAttr(dist_attr)
+
+    @property
+    def shape(self) -> list[int]:
+        return list(self._shape)
+
+    @shape.setter
+    def shape(self, shape: Sequence[int]) -> None:
+        self._shape = tuple(shape)
+
+    def dims_mapping(self) -> list[int]:
+        return self._attr.dims_mapping
+
+    def set_dims_mapping(self, dims_mapping: Sequence[int]) -> None:
+        self._attr.dims_mapping = dims_mapping
+
+    def process_mesh(self) -> ProcessMesh | None:
+        return self._attr.process_mesh
+
+    def set_process_mesh(self, process_mesh: ProcessMesh) -> None:
+        self._attr.process_mesh = process_mesh
+
+    def __str__(self) -> str:
+        return f"{{tensor_shape:{_listed(self._shape)}, dist_attr:{self._attr}}}"
+
+    __repr__ = __str__
+
+
+def _listed(items: Iterable[object]) -> str:
+    return f"[{','.join(map(str, items))}]"
