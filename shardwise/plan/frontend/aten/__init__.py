@@ -1,0 +1,5 @@
+"""What each ATen op is in our ops.
+
+`table` has the mapping, and the other modules have the expansions that it names. An expansion
+takes the builder, the ATen op's first argument, and its other arguments by their ATen names.
+"""

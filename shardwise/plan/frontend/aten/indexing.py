@@ -1,0 +1,192 @@
+"""Ops that read or write at indices."""
+
+from collections.abc import Sequence
+from math import prod
+
+from shardwise.plan.frontend.aten.pointwise import Operand, masked_fill
+from shardwise.plan.frontend.aten.shapes import move
+from shardwise.plan.frontend.builder import Builder, Number, Tensor, Unmappable
+
+
+def embedding(
+    b: Builder,
+    weight: Tensor,
+    indices: Tensor,
+    padding_idx: int = -1,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    if scale_grad_by_freq:
+        raise Unmappable("embedding cannot scale gradients by frequency")
+    rows = b.embedding(indices, weight)
+    if padding_idx < 0 or not rows.has_gradient:
+        return rows
+    # Our op's padding row reads as zeros. PyTorch's reads as it is, and only gets no gradient.
+    is_padding = b.equal(indices, b.cast(padding_idx, indices.dtype))
+    return b.where(b.unsqueeze(is_padding, [indices.ndim]), b.detach(rows), rows)
+
+
+def index_select(b: Builder, x: Tensor, dim: int, index: Tensor) -> Tensor:
+    return b.index_select(x, b.reshape(index, [prod(index.shape)]), x.axis(dim))
+
+
+def gather(b: Builder, x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
+    return b.take_along_axis(_cropped(b, x, index.shape, x.axis(dim)), index, x.axis(dim))
+
+
+def take_along(b: Builder, x: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    if dim is None:
+        return index_select(b, b.reshape(x, [prod(x.shape)]), 0, indices)
+    axis = x.axis(dim)
+    x = b.expand(x, (*b.shape[:axis], x.shape[axis], *b.shape[axis + 1 :]))
+    return b.take_along_axis(x, b.expand(indices, b.shape), axis)
+
+
+def _cropped(b: Builder, x: Tensor, shape: Sequence[int], kept_axis: int | None = None) -> Tensor:
+    for axis, size in enumerate(shape):
+        x = x if axis == kept_axis else b.narrow(x, axis, 0, size)
+    return x
+
+
+def scatter(
+    b: Builder,
+    x: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Tensor | None = None,
+    value: Number = 0,
+    reduce: str = "assign",
+) -> Tensor:
+    axis = x.axis(dim)
+    if any(size != index.shape[at] for at, size in enumerate(x.shape) if at != axis):
+        raise Unmappable("the index is smaller than the tensor")
+    values = _cropped(b, src, index.shape) if src else b.full_like(index, value, x.dtype)
+    return b.put_along_axis(x, index, values, axis, reduce)
+
+
+def scatter_add(b: Builder, x: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    return scatter(b, x, dim, index, src, reduce="add")
+
+
+def index(b: Builder, x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
+    axes, coordinates = _broadcast_indices(b, indices)
+    if len(axes) == 1 and coordinates[0].ndim == 1:
+        return b.index_select(x, coordinates[0], axes[0])
+    rank = coordinates[0].ndim
+    leading = move(b, x, axes, list(range(len(axes))))
+    taken = b.gather_nd(leading, b.stack(coordinates, rank))
+    return move(b, taken, list(range(rank)), _places(axes, rank))
+
+
+def index_put(
+    b: Builder,
+    x: Tensor,
+    indices: Sequence[Tensor | None],
+    values: Tensor,
+    accumulate: bool = False,
+) -> Tensor:
+    [first, *others] = [(axis, index) for axis, index in enumerate(indices) if index]
+    if first[1].dtype == "bool" and not others and not accumulate and prod(values.shape) == 1:
+        axis, mask = first
+        mask = b.reshape(mask, mask.shape + (1,) * (x.ndim - axis - mask.ndim))
+        return masked_fill(b, x, mask, b.reshape(values, ()))
+    axes, coordinates = _broadcast_indices(b, indices)
+    front, taken = list(range(len(axes))), coordinates[0].shape
+    places = _places(axes, len(taken))
+    shape = [size for axis, size in enumerate(x.shape) if axis not in axes]
+    shape[places[0] : places[0]] = taken
+    values = b.reshape(b.cast(values), values.shape[max(values.ndim - len(shape), 0) :])
+    values = move(b, b.expand(values, shape), places, list(range(len(taken))))
+    return move(
+        b, b.index_put(move(b, x, axes, front), coordinates, values, accumulate), front, axes
+    )
+
+
+def _broadcast_indices(
+    b: Builder, indices: Sequence[Tensor | None]
+) -> tuple[list[int], list[Tensor]]:
+    """The indexed axes, and their indices in one shape."""
+    given = {axis: index for axis, index in enumerate(indices) if index}
+    if any(index.dtype in ("bool", "uint8") for index in given.values()):
+        raise Unmappable("an index is a mask")
+    rank = max(1, *(index.ndim for index in given.values()))
+    if not any(index.ndim for index in given.values()):
+        raise Unmappable("every index is a single number")
+    padded = [(1,) * (rank - index.ndim) + index.shape for index in given.values()]
+    shape = [max(sizes) if min(sizes) else 0 for sizes in zip(*padded)]
+    return list(given), [b.expand(b.cast(index, "int64"), shape) for index in given.values()]
+
+
+def _places(axes: Sequence[int], rank: int) -> list[int]:
+    """Where the indices' axes stand in the result: in place if the indexed axes are adjacent."""
+    start = axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
+    return list(range(start, start + rank))
+
+
+def index_copy(b: Builder, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    return index_put(b, x, [*[None] * x.axis(dim), index], source)
+
+
+def index_add(
+    b: Builder, x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Number = 1
+) -> Tensor:
+    return index_put(b, x, [*[None] * x.axis(dim), index], b.affine(source, alpha), True)
+
+
+def index_fill(b: Builder, x: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
+    return index_copy(b, x, dim, index, b.cast(value))
+
+
+def one_hot(b: Builder, x: Tensor, num_classes: int = -1) -> Tensor:
+    return b.cast(b.one_hot(x, b.shape[-1]))
+
+
+def histogram(b: Builder, x: Tensor, bins: int = 100, min: Number = 0, max: Number = 0) -> Tensor:
+    if min == max:
+        raise Unmappable("its range depends on the data")
+    values = b.cast(b.reshape(b.detach(x), [prod(x.shape), 1]), "float64")
+    position = b.floor(b.div_scale(b.affine(b.affine(values, 1, -min), bins), max - min))
+    position = b.where(
+        b.equal(values, b.cast(max, "float64")), b.cast(bins - 1, "float64"), position
+    )
+    return b.cast(b.sum(b.equal(position, b.arange(0, bins, 1, "float64")), [0]))
+
+
+def upsample_nearest(
+    b: Builder,
+    x: Tensor,
+    output_size: Sequence[int] | None,
+    scale_factors: Sequence[float] | None = None,
+) -> Tensor:
+    for axis in range(2, x.ndim):
+        step = 1 / scale_factors[axis - 2] if scale_factors else x.shape[axis] / b.shape[axis]
+        at = b.affine(b.arange(0, b.shape[axis], 1, "float32"), step)
+        x = _sample(b, x, axis, b.floor(at))
+    return x
+
+
+def upsample_linear(
+    b: Builder,
+    x: Tensor,
+    output_size: Sequence[int] | None,
+    align_corners: bool,
+    scale_factors: Sequence[float] | None = None,
+) -> Tensor:
+    for axis in range(2, x.ndim):
+        old, new = x.shape[axis], b.shape[axis]
+        at = b.arange(0, new, 1, "float64")
+        if align_corners:
+            at = b.affine(at, (old - 1) / max(new - 1, 1))
+        else:
+            step = 1 / scale_factors[axis - 2] if scale_factors else old / new
+            at = b.relu(b.affine(at, step, (step - 1) / 2))
+        below = b.floor(at)
+        weight = b.reshape(b.cast(b.subtract(at, below)), (new,) + (1,) * (x.ndim - axis - 1))
+        lower, upper = _sample(b, x, axis, below), _sample(b, x, axis, b.affine(below, 1, 1))
+        x = b.add(lower, b.multiply(b.subtract(upper, lower), weight))
+    return x
+
+
+def _sample(b: Builder, x: Tensor, axis: int, at: Tensor) -> Tensor:
+    last = b.cast(x.shape[axis] - 1, "int64")
+    return b.index_select(x, b.minimum(b.cast(at, "int64"), last), axis)

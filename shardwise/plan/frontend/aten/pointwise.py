@@ -1,0 +1,200 @@
+"""Elementwise ops. PyTorch promotes dtypes and takes numbers for tensors; our ops do neither."""
+
+from collections.abc import Callable
+from functools import reduce
+from math import inf
+from typing import Any
+
+from shardwise import dtypes
+from shardwise.plan.frontend.builder import Builder, Number, Tensor, Unmappable
+
+Operand = Tensor | Number
+Expansion = Callable[..., Any]
+
+_LARGEST = {
+    "float16": 65504.0,
+    "bfloat16": 3.3895313892515355e38,
+    "float64": 1.7976931348623157e308,
+}
+
+
+def largest(dtype: str) -> float:
+    """The largest finite value of a floating-point dtype."""
+    return _LARGEST.get(dtype, 3.4028234663852886e38)
+
+
+def unary(op: str, **attributes: Any) -> Expansion:
+    """Our op of one operand. An attribute is fixed, or is a pair: ATen's name, and its default."""
+    pairs = {name: given for name, given in attributes.items() if isinstance(given, tuple)}
+
+    def expand(b: Builder, x: Tensor, **given: Any) -> Tensor:
+        taken = {name: given.pop(theirs, default) for name, (theirs, default) in pairs.items()}
+        if given:
+            raise Unmappable(f"{op} has no argument {', '.join(given)}")
+        return b.outputs(op, b.cast(x), **attributes | taken)[0]
+
+    return expand
+
+
+def binary(op: str) -> Expansion:
+    """Our op of two operands, in the result's dtype."""
+    return lambda b, x, other: b.outputs(op, b.cast(x), b.cast(other))[0]
+
+
+def comparison(op: str) -> Expansion:
+    def expand(b: Builder, x: Tensor, other: Operand) -> Tensor:
+        dtype = _common_dtype(x, other)
+        return b.outputs(op, b.cast(x, dtype), b.cast(other, dtype))[0]
+
+    return expand
+
+
+def _common_dtype(x: Tensor, other: Operand) -> str:
+    if isinstance(other, Tensor):
+        return dtypes.promote(x.dtype, other.dtype)
+    if isinstance(other, float) and not dtypes.is_floating(x.dtype):
+        return "float32"
+    return "int64" if x.dtype == "bool" and not isinstance(other, bool) else x.dtype
+
+
+def add(b: Builder, x: Tensor, other: Operand, alpha: Number = 1) -> Tensor:
+    if b.dtype == "bool":
+        return b.logical_or(x, b.cast(other))
+    if isinstance(other, Tensor):
+        return b.add(b.cast(x), b.affine(b.cast(other), alpha))
+    return b.affine(b.cast(x), 1, other * alpha)
+
+
+def subtract(b: Builder, x: Tensor, other: Operand, alpha: Number = 1) -> Tensor:
+    if isinstance(other, Tensor):
+        return b.subtract(b.cast(x), b.affine(b.cast(other), alpha))
+    return b.affine(b.cast(x), 1, -other * alpha)
+
+
+def subtract_from(b: Builder, x: Tensor, other: Operand, alpha: Number = 1) -> Tensor:
+    if isinstance(other, Tensor):
+        return subtract(b, other, x, alpha)
+    return b.affine(b.cast(x), -alpha, other)
+
+
+def multiply(b: Builder, x: Tensor, other: Operand) -> Tensor:
+    if b.dtype == "bool":
+        return b.logical_and(x, b.cast(other))
+    if isinstance(other, Tensor):
+        return b.multiply(b.cast(x), b.cast(other))
+    return b.affine(b.cast(x), other + 0)  # a bool becomes a number
+
+
+def divide(b: Builder, x: Tensor, other: Operand, rounding_mode: str | None = None) -> Tensor:
+    if rounding_mode is not None:
+        return b.outputs(f"{rounding_mode}_divide", b.cast(x), b.cast(other))[0]
+    if isinstance(other, Tensor) or other == 0:
+        return b.divide(b.cast(x), b.cast(other))
+    return b.div_scale(b.cast(x), other)
+
+
+def negate(b: Builder, x: Tensor) -> Tensor:
+    return b.affine(x, -1)
+
+
+def power(b: Builder, x: Operand, exponent: Operand) -> Tensor:
+    if isinstance(exponent, Tensor):
+        return b.elementwise_pow(b.cast(x), b.cast(exponent))
+    return b.pow(b.cast(x), exponent)
+
+
+def add_product(
+    b: Builder, x: Tensor, tensor1: Tensor, tensor2: Tensor, value: Number = 1
+) -> Tensor:
+    return add(b, x, multiply(b, tensor1, tensor2), value)
+
+
+def add_quotient(
+    b: Builder, x: Tensor, tensor1: Tensor, tensor2: Tensor, value: Number = 1
+) -> Tensor:
+    return add(b, x, divide(b, tensor1, tensor2), value)
+
+
+def lerp(b: Builder, x: Tensor, end: Tensor, weight: Operand) -> Tensor:
+    return add(b, x, multiply(b, subtract(b, end, x), weight))
+
+
+def clamp(b: Builder, x: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    x = b.cast(x)
+    if isinstance(min, Tensor) or isinstance(max, Tensor) or not dtypes.is_floating(x.dtype):
+        x = x if min is None else b.maximum(x, b.cast(min))
+        return x if max is None else b.minimum(x, b.cast(max))
+    # Not `clip`: PyTorch passes the gradient at a bound too.
+    x = x if min is None else b.where(b.less_than(x, b.cast(min)), b.cast(min), x)
+    return x if max is None else b.where(b.greater_than(x, b.cast(max)), b.cast(max), x)
+
+
+def where(b: Builder, condition: Tensor, self: Operand, other: Operand) -> Tensor:
+    return b.where(b.cast(condition, "bool"), b.cast(self), b.cast(other))
+
+
+def masked_fill(b: Builder, x: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    return where(b, mask, value, x)
+
+
+def is_nan(b: Builder, x: Tensor) -> Tensor:
+    return b.not_equal(x, x)
+
+
+def is_infinite(b: Builder, x: Tensor) -> Tensor:
+    x = x if dtypes.is_floating(x.dtype) else b.cast(x, "float32")
+    return b.equal(b.abs(x), b.cast(inf, x.dtype))
+
+
+def is_finite(b: Builder, x: Tensor) -> Tensor:
+    return b.logical_not(b.logical_or(is_nan(b, x), is_infinite(b, x)))
+
+
+def nan_to_num(
+    b: Builder,
+    x: Tensor,
+    nan: float | None = None,
+    posinf: float | None = None,
+    neginf: float | None = None,
+) -> Tensor:
+    highest = largest(x.dtype) if posinf is None else posinf
+    lowest = -largest(x.dtype) if neginf is None else neginf
+    x = where(b, is_nan(b, x), nan or 0.0, x)
+    return reduce(
+        lambda x, pair: where(b, b.equal(x, b.cast(pair[0])), pair[1], x),
+        [(inf, highest), (-inf, lowest)],
+        x,
+    )
+
+
+def gelu(b: Builder, x: Tensor, approximate: str = "none") -> Tensor:
+    return b.gelu(x, approximate == "tanh")
+
+
+def elu(
+    b: Builder, x: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1
+) -> Tensor:
+    if input_scale != 1:
+        raise Unmappable("elu has no input_scale")
+    return b.affine(b.elu(x, alpha), scale)
+
+
+def prelu(b: Builder, x: Tensor, weight: Tensor) -> Tensor:
+    slope = b.reshape(weight, weight.shape + (1,) * (x.ndim - 2) if x.ndim else ())
+    return b.where(b.greater_than(x, b.cast(0)), x, b.multiply(x, slope))
+
+
+def glu(b: Builder, x: Tensor, dim: int = -1) -> Tensor:
+    value, gate = b.outputs("split_with_num", x, 2, x.axis(dim))
+    return b.multiply(value, b.sigmoid(gate))
+
+
+def dropout(b: Builder, x: Tensor, p: float, train: bool | None) -> Tensor:
+    return x if train is False or not p else b.dropout(x, None, p)
+
+
+def channel_dropout(b: Builder, x: Tensor, p: float, train: bool) -> Tensor:
+    if not train or not p:
+        return x
+    ones = b.full(x.shape[:2] + (1,) * (x.ndim - 2), 1, x.dtype)
+    return b.multiply(x, b.dropout(ones, None, p))

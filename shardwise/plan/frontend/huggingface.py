@@ -1,0 +1,205 @@
+"""Builds a Hugging Face model from its config, with the classes that transformers ships."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from inspect import signature
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
+
+from shardwise import dtypes
+from shardwise.errors import ShardingError
+from shardwise.plan.frontend.modules import summary, trace
+from shardwise.plan.graph import Graph
+
+DEFAULT_BATCH = 8
+DEFAULT_SEQ = 512
+_DEFAULT_IMAGE_SIZE = 224
+_DEFAULT_SAMPLES = 16000
+# For a config that names no class: the first of these that has one for it.
+_TASKS = (
+    "MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING",
+    "MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING",
+    "MODEL_FOR_MASKED_LM_MAPPING",
+    "MODEL_FOR_CAUSAL_LM_MAPPING",
+    "MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING",
+    "MODEL_MAPPING",
+)
+_LABEL_PER_TOKEN = ("ForCausalLM", "LMHeadModel", "ForMaskedLM", "ForConditionalGeneration")
+_LABEL_PER_EXAMPLE = ("ForSequenceClassification", "ForImageClassification")
+
+
+def from_config(
+    config: Any,
+    *,
+    batch: int | None = None,
+    seq: int | None = None,
+    dtype: str | None = None,
+    train: bool = False,
+) -> Graph:
+    """The graph of a Hugging Face model, built on the meta device.
+
+    `config` is a config object, a folder, a config.json or a hub name. With `train`, dropout is
+    on and the graph ends in the model's own loss.
+    """
+    import torch
+
+    if isinstance(config, str | PathLike):
+        config = load_config(config)
+    with torch.device("meta"):
+        model = build_model(config, dtype=dtype, train=train)
+        inputs = example_inputs(model, batch=batch, seq=seq, labels=train)
+    with _quiet():
+        graph = trace(model, (), inputs).graph
+    graph.metadata["tp_plan"] = tensor_parallel_plan(model)
+    return graph
+
+
+def load_config(name: str | PathLike[str]) -> Any:
+    """Read a config from a folder, a JSON file or the hub. Its repository's code is never run."""
+    import transformers
+
+    name = fspath(name)
+    if Path(name).is_dir() and not Path(name, "config.json").is_file():
+        raise ShardingError(f"{name}: the folder has no config.json")
+    try:
+        with _quiet():
+            return transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    except Exception as error:  # each config class has checks of its own
+        if "trust_remote_code" in str(error):
+            raise ShardingError(
+                f"{name}: the model needs code from its own repository, which shardwise never "
+                "runs; if you trust it, export the model with torch.export and plan the .pt2 file"
+            ) from None
+        what = "its config" if Path(name).exists() else "it as a file, a folder or a hub name"
+        raise ShardingError(f"{name}: cannot read {what}: {summary(error)}") from error
+
+
+def build_model(config: Any, *, dtype: str | None = None, train: bool = False) -> Any:
+    """A model with fresh weights, on the default device. The config is left unchanged."""
+    from copy import deepcopy
+
+    import torch
+
+    model_class = _model_class(config)
+    config = deepcopy(config)
+    for part in (config, config.get_text_config()):
+        part.use_cache = False
+    config.return_dict = True
+    if dtype is not None and not dtypes.is_floating(dtypes.canonical(dtype)):
+        raise ShardingError(f"dtype is {dtype}, but weights need a floating-point type")
+    chosen = getattr(torch, dtypes.canonical(dtype)) if dtype else config.dtype or torch.float32
+    try:
+        with _quiet():
+            # Said here, because a config may name a kernel on the hub, which is code.
+            model = model_class._from_config(
+                config,
+                dtype=chosen,
+                attn_implementation="sdpa" if model_class._supports_sdpa else "eager",
+                experts_implementation=None,
+            )
+    except ModuleNotFoundError:
+        raise
+    except Exception as error:
+        raise ShardingError(
+            f"transformers cannot build {model_class.__name__} from the config: {summary(error)}"
+        ) from error
+    return model.train(train)
+
+
+def _model_class(config: Any) -> Any:
+    import transformers
+
+    if not isinstance(config, transformers.PretrainedConfig):
+        raise TypeError(
+            f"config is a {type(config).__name__}, but it must be a transformers config or a path"
+        )
+    for name in config.architectures or ():
+        named = getattr(transformers, str(name), None)
+        is_model = isinstance(named, type) and issubclass(named, transformers.PreTrainedModel)
+        if is_model and getattr(named, "config_class", None) is type(config):
+            return named
+    for task in _TASKS:
+        found = getattr(transformers, task).get(type(config), None)
+        if found is not None:
+            return found[0] if isinstance(found, tuple) else found
+    raise ShardingError(f"transformers has no model for a config of type {config.model_type!r}")
+
+
+def example_inputs(
+    model: Any, *, batch: int | None = None, seq: int | None = None, labels: bool = False
+) -> dict[str, Any]:
+    """Random keyword arguments for a model. With `labels`, those that make it give its loss."""
+    import torch
+
+    for name, size in (("batch", batch), ("seq", seq)):
+        if size is not None and size < 1:
+            raise ShardingError(f"{name} is {size}, but it must be at least 1")
+    config, text, kind = model.config, model.config.get_text_config(), model.main_input_name
+    batch = batch or DEFAULT_BATCH
+    positions = getattr(text, "max_target_positions", None)
+    positions = positions or getattr(text, "max_position_embeddings", None) or DEFAULT_SEQ
+    tokens = (batch, seq or min(DEFAULT_SEQ, positions if positions > 0 else DEFAULT_SEQ))
+
+    if kind == "input_ids":
+        inputs = {kind: torch.randint(text.vocab_size, tokens)}
+    else:
+        if seq is not None and kind == "pixel_values" and not config.is_encoder_decoder:
+            raise ShardingError(
+                f"{type(model).__name__} takes images, so it has no seq; leave it out"
+            )
+        inputs = {kind: torch.randn(batch, *_signal_shape(model, seq), dtype=model.dtype)}
+    accepted = signature(model.forward).parameters
+    if config.is_encoder_decoder and "decoder_input_ids" in accepted:
+        inputs["decoder_input_ids"] = torch.randint(text.vocab_size, tokens)
+    if labels and "labels" in accepted:
+        task = type(model).__name__
+        is_one_of_many = config.num_labels > 1 and "multi" not in (config.problem_type or "")
+        if task.endswith(_LABEL_PER_TOKEN):
+            inputs["labels"] = torch.randint(text.vocab_size, tokens)
+        elif task.endswith("ForTokenClassification"):
+            inputs["labels"] = torch.randint(config.num_labels, tokens)
+        elif task.endswith(_LABEL_PER_EXAMPLE) and is_one_of_many:
+            inputs["labels"] = torch.randint(config.num_labels, (batch,))
+    return inputs
+
+
+def _signal_shape(model: Any, seq: int | None) -> tuple[int, ...]:
+    """The shape of one image or sound."""
+    config = model.config
+    if model.main_input_name == "pixel_values":
+        config = getattr(config, "vision_config", None) or getattr(config, "encoder", config)
+        size = getattr(config, "image_size", None) or _DEFAULT_IMAGE_SIZE
+        return getattr(config, "num_channels", 3), *(
+            (size, size) if isinstance(size, int) else size
+        )
+    if model.main_input_name == "input_values":
+        return (seq or _DEFAULT_SAMPLES,)
+    if model.main_input_name == "input_features" and hasattr(config, "num_mel_bins"):
+        return config.num_mel_bins, 2 * config.max_source_positions
+    raise ShardingError(
+        f"{type(model).__name__} takes {model.main_input_name}, whose shape its config does not "
+        "tell; export it with torch.export for inputs of your own, and plan the .pt2 file"
+    )
+
+
+def tensor_parallel_plan(model: Any) -> dict[str, str]:
+    """The model's own style for each pattern of modules. Empty if it has no plan."""
+    if not getattr(model.config.get_text_config(), "base_model_tp_plan", None):
+        return {}
+    return dict(model.tp_plan or {})
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Hide transformers' advice on weights and generation, which a plan has no use for."""
+    from transformers.utils import logging
+
+    level = logging.get_verbosity()
+    logging.set_verbosity(max(level, logging.ERROR))
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)

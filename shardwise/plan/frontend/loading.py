@@ -1,0 +1,95 @@
+"""Tells what kind of model a path or name is, and imports it."""
+
+from __future__ import annotations
+
+import json
+import re
+import zipfile
+from os import PathLike, fspath
+from pathlib import Path
+
+from shardwise.dtypes import canonical
+from shardwise.errors import ShardingError
+from shardwise.plan.frontend.archive import DAMAGE, read_archive
+from shardwise.plan.frontend.huggingface import from_config
+from shardwise.plan.frontend.lowering import lower
+from shardwise.plan.graph import Graph
+
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_FILE_SUFFIXES = (".json", ".pt2", ".pt", ".pth", ".yaml", ".onnx", ".safetensors")
+_KINDS = "a saved graph, a .pt2 file, or a Hugging Face folder, config.json or hub name"
+
+
+def model_kind(model: str | PathLike[str]) -> str:
+    """ "graph" for a saved graph, "pt2" for an exported program, "config" for Hugging Face's."""
+    name, path = fspath(model), Path(model)
+    if name and path.is_dir():
+        return "config"
+    if not name or not path.exists():
+        if _HUB_NAME.fullmatch(name) and not name.endswith(_FILE_SUFFIXES):
+            return "config"
+        raise ShardingError(f"{name}: there is no such file or folder; give {_KINDS}")
+    if path.suffix == ".pt2" or zipfile.is_zipfile(path):
+        return "pt2"
+    with path.open("rb") as file:
+        if not file.read(4096).removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{"):
+            raise ShardingError(f"{name}: this is not a model; give {_KINDS}")
+    try:
+        document = json.loads(path.read_bytes())
+    except json.JSONDecodeError as error:
+        raise ShardingError(f"{name}:{error.lineno}: this is not JSON: {error.msg}") from None
+    except (ValueError, RecursionError) as error:
+        raise ShardingError(f"{name}: this is not JSON: {error}") from None
+    return "graph" if "format" in document and "model_type" not in document else "config"
+
+
+def load_model(
+    model: str | PathLike[str],
+    *,
+    batch: int | None = None,
+    seq: int | None = None,
+    dtype: str | None = None,
+    train: bool = False,
+) -> Graph:
+    """The graph of a saved graph, a .pt2 file, or a Hugging Face folder, config or hub name.
+
+    The options are those of `from_config`. The other kinds have their sizes and dtypes fixed.
+    """
+    kind = model_kind(model)
+    if kind == "config":
+        return from_config(model, batch=batch, seq=seq, dtype=dtype, train=train)
+    graph = Graph.load(model) if kind == "graph" else _from_archive(Path(model))
+    _check_matches(graph, fspath(model), batch, seq, dtype)
+    return graph
+
+
+def _from_archive(path: Path) -> Graph:
+    try:
+        return lower(read_archive(path), path.stem)[0]
+    except ShardingError as error:
+        raise ShardingError(f"{path}: {error}") from None
+    except (*DAMAGE, ArithmeticError, StopIteration) as error:  # nothing has checked this program
+        raise ShardingError(
+            f"{path}: its graph is not one that PyTorch could run ({type(error).__name__}: "
+            f"{error}); export the model again"
+        ) from error
+
+
+def _check_matches(
+    graph: Graph, name: str, batch: int | None, seq: int | None, dtype: str | None
+) -> None:
+    """Refuse an option that a finished graph does not already meet."""
+    values = graph.values.values()
+    shape = next((value.shape for value in values if value.role == "input"), ())
+    weights = {value.dtype for value in values if value.role == "parameter"}
+    for option, wanted, has in (
+        ("batch", batch, shape[:1]),
+        ("seq", seq, shape[1:2]),
+        ("dtype", dtype and canonical(dtype), tuple(sorted(weights))),
+    ):
+        if wanted is not None and wanted not in has:
+            actual = f"{option} {', '.join(map(str, has))}" if has else f"no {option}"
+            raise ShardingError(
+                f"{name}: it was exported with {actual}, so {option} cannot be {wanted}; "
+                "leave the option out, or export the model again"
+            )

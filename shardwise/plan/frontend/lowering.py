@@ -1,0 +1,250 @@
+"""Turns a PyTorch program into a graph of our ops, call by call."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
+from inspect import signature
+from typing import Any
+
+from shardwise import dtypes
+from shardwise.errors import ShardingError
+from shardwise.plan.frontend import opaque
+from shardwise.plan.frontend.aliasing import Cell, returns_view
+from shardwise.plan.frontend.aten.table import CHECKS, DESCRIBED_BY_RESULT, TABLE, functional_name
+from shardwise.plan.frontend.builder import Builder, Tensor, Unmappable
+from shardwise.plan.frontend.program import (
+    Block,
+    Call,
+    Program,
+    Ref,
+    Source,
+    Symbol,
+    all_calls,
+    refs_in,
+)
+from shardwise.plan.graph import Graph
+
+UPDATE = "update:"  # labels the new value of a tensor that is changed in place, and is no buffer
+
+_GRAD_MODE = "higher_order.wrap_with_set_grad_enabled"
+_AUTOCAST = "higher_order.wrap_with_autocast"  # its casts show in the results' dtypes
+_signature = cache(signature)
+
+
+def lower(program: Program, name: str) -> tuple[Graph, dict[str, str]]:
+    """The graph, and its name for each source, by the program's name of that tensor."""
+    graph = Graph(name)
+    lowering = _Lowering(graph, program)
+    lowering.run(program.calls, with_gradients=True)
+    results = {label: lowering.read(ref) for label, ref in program.outputs.items()}
+    updates = lowering.updates(program)
+    lowering.builder.commit([*results.values(), *updates.values()])
+    for source, tensor in updates.items():
+        if graph.values[source].role == "buffer":
+            graph.update(source, tensor.name)
+        else:
+            results[UPDATE + source] = tensor
+    for label, tensor in results.items():
+        graph.output(tensor.name, label, loss=label == "loss" and not tensor.shape)
+    return graph, {ref: tensor.name for ref, tensor in lowering.given.items()}
+
+
+class _Lowering:
+    def __init__(self, graph: Graph, program: Program) -> None:
+        self.builder = Builder(graph)
+        self.given: dict[str, Tensor] = {}
+        self._cells: dict[str, Cell] = {}
+        self._used = _used_names(program)
+        by_name: dict[str, str] = {}
+        # Inputs go last, since only they can be renamed.
+        for source in sorted(program.sources, key=lambda source: source.role == "input"):
+            ref = by_name[source.name] = source.ref.name
+            if source.tied_to is None:
+                self.given[ref] = _declare(graph, source)
+                self._cells[ref] = Cell(self.given[ref])
+            else:
+                twin = by_name[source.tied_to]
+                self.given[ref], self._cells[ref] = self.given[twin], self._cells[twin]
+                graph.tie(source.name, self.given[ref].name)
+        self._refs_by_name = by_name
+
+    def read(self, given: Any) -> Any:
+        if isinstance(given, Ref):
+            return self._cells[given.name].read()
+        return [self.read(item) for item in given] if isinstance(given, list) else given
+
+    def updates(self, program: Program) -> dict[str, Tensor]:
+        """The new value of each source that the program changes."""
+        new = {ref: self._cells[ref].read() for ref in self.given}
+        new |= {self._refs_by_name[name]: self.read(ref) for name, ref in program.updates.items()}
+        changed = {}
+        for ref, tensor in new.items():
+            if tensor is not self.given[ref]:
+                self.builder.module = tensor.producer.module if tensor.producer else ""
+                changed[self.given[ref].name] = self.builder.detach(tensor)
+        return changed
+
+    def run(self, calls: Sequence[Call], with_gradients: bool) -> None:
+        for call in calls:
+            if call.op in (_GRAD_MODE, _AUTOCAST):
+                self._run_block(call, with_gradients)
+            elif any(call.results):
+                self._run_call(call, with_gradients)
+            elif not call.results and call.op not in CHECKS:
+                raise ShardingError(
+                    f"{_where(call)} returns nothing, so what it changes is unknown; export the "
+                    "model and call run_decompositions({}) on it, which makes every op return that"
+                )
+
+    def _run_block(self, call: Call, with_gradients: bool) -> None:
+        given = list(call.arguments.values())
+        at, block = next((at, item) for at, item in enumerate(given) if isinstance(item, Block))
+        self._share(block.inputs, given[at + 1 :])
+        self.run(block.calls, given[0] if call.op == _GRAD_MODE else with_gradients)
+        self._share(call.results, block.outputs)
+
+    def _share(self, new: Sequence[Ref | None], known: Sequence[Any]) -> None:
+        for ref, same in zip(new, known):
+            if ref is not None:
+                self._cells[ref.name] = self._cells[same.name]
+
+    def _run_call(self, call: Call, with_gradients: bool) -> None:
+        b = self.builder
+        arguments = {name: self.read(given) for name, given in call.arguments.items()}
+        first = next(iter(arguments), "")
+        results, updates = self._expand(call, arguments, with_gradients)
+        functional = functional_name(call.op)
+        changes_view = functional != call.op and returns_view(call._replace(op=functional))
+        changed = "out" if "out" in arguments else first if functional != call.op else None
+        if changed and not changes_view and results[0] is not None:
+            updates[changed] = results[0]
+        with self._expanding(call):
+            for name, tensor in updates.items():
+                cell = self._cells[call.arguments[name].name]
+                if not with_gradients and cell.read().has_gradient:
+                    # The value changes behind autograd's back, and the gradient passes as before.
+                    tensor = b.add(b.subtract(cell.read(), b.detach(cell.read())), tensor)
+                cell.write(b, tensor)
+        is_view = changes_view or returns_view(call)
+        for at, (ref, result) in enumerate(zip(call.results, results)):
+            if ref is None or result is None:
+                continue
+            if is_view:
+                take = partial(self._take_view, call, arguments, with_gradients, at)
+                base = self._cells[call.arguments[first].name]
+                self._cells[ref.name] = Cell(result, base, take, arguments[first])
+            elif changed and at == 0:
+                self._cells[ref.name] = self._cells[call.arguments[changed].name]
+            else:
+                self._cells[ref.name] = Cell(result)
+
+    def _take_view(
+        self, call: Call, arguments: dict[str, Any], with_gradients: bool, at: int, base: Tensor
+    ) -> Tensor:
+        retyped = tuple(ref and ref._replace(dtype=base.dtype) for ref in call.results)
+        arguments = arguments | {next(iter(arguments)): base}
+        view = self._expand(call._replace(results=retyped), arguments, with_gradients)[0][at]
+        assert view is not None
+        return view
+
+    @contextmanager
+    def _expanding(self, call: Call) -> Iterator[None]:
+        b, first = self.builder, next(ref for ref in call.results if ref)
+        outer = b.module, b.origin, b.shape, b.dtype, b.updates
+        b.module, b.origin, b.updates = call.module, call.name, {}
+        b.shape, b.dtype = first.shape, first.dtype
+        try:
+            yield
+        finally:
+            b.module, b.origin, b.shape, b.dtype, b.updates = outer
+
+    def _expand(
+        self, call: Call, arguments: Mapping[str, Any], with_gradients: bool
+    ) -> tuple[list[Tensor | None], dict[str, Tensor]]:
+        """The call's results, and the new values of the arguments that it changes."""
+        b = self.builder
+        for ref in filter(None, call.results):
+            _check_plannable(ref, f"the result of {_where(call)}")
+        with self._expanding(call):
+            try:
+                results = self._mapped(call, arguments)
+            except (Unmappable, ShardingError) as error:
+                b.updates.clear()
+                tensors, text = opaque.stored(arguments)
+                wanted = [(ref.shape, ref.dtype) for ref in call.results if ref]
+                made = b.opaque(call.op, tensors, {"arguments": text, "reason": str(error)}, wanted)
+                results = [made.pop(0) if ref else None for ref in call.results]
+            if not with_gradients:
+                results = [result and b.detach(result) for result in results]
+            return results, b.updates
+
+    def _mapped(self, call: Call, arguments: Mapping[str, Any]) -> list[Tensor | None]:
+        expansion = TABLE.get(functional_name(call.op))
+        if expansion is None:
+            raise Unmappable("no op of ours matches it")
+        first, *others = arguments.items()
+        keywords = {name: given for name, given in others if name not in DESCRIBED_BY_RESULT}
+        for given in (first[1], *keywords.values()):
+            for item in given if isinstance(given, list) else [given]:
+                if isinstance(item, Symbol):
+                    raise Unmappable(f"an argument is {item.name}")
+        try:
+            _signature(expansion).bind(self.builder, first[1], **keywords)
+        except TypeError as error:
+            raise Unmappable(f"its arguments are not the known ones ({error})") from None
+        made = expansion(self.builder, first[1], **keywords)
+        results: list[Tensor | None] = [made] if isinstance(made, Tensor) else list(made)
+        results += [None] * (len(call.results) - len(results))
+        for at, (ref, result) in enumerate(zip(call.results, results)):
+            if ref is None or (at and ref.name not in self._used):
+                results[at] = None
+            elif result is None:
+                raise Unmappable(f"our op does not give its result {at}")
+            elif (result.shape, result.dtype) != (ref.shape, ref.dtype):
+                raise Unmappable(
+                    f"our op gives {result.dtype}{list(result.shape)}, "
+                    f"but PyTorch {ref.dtype}{list(ref.shape)}"
+                )
+        return results[: len(call.results)]
+
+
+def _declare(graph: Graph, source: Source) -> Tensor:
+    ref, name = source.ref, source.name
+    _check_plannable(ref, name)
+    if source.role == "parameter":
+        graph.parameter(name, ref.shape, ref.dtype, trainable=source.trainable)
+    elif source.role == "buffer":
+        graph.buffer(name, ref.shape, ref.dtype)
+    elif source.role == "constant":
+        graph.constant(name, ref.shape, ref.dtype, source.data)
+    else:
+        while name in graph.values or name in graph.aliases:
+            name += "_"
+        graph.input(name, ref.shape, ref.dtype, trainable=source.trainable)
+    return Tensor(ref.shape, ref.dtype, source.trainable, name=name)
+
+
+def _check_plannable(ref: Ref, what: str) -> None:
+    if -1 in ref.shape:
+        raise ShardingError(
+            f"the size of {what} depends on the data, but a plan needs every size; "
+            "use an op of fixed size there, such as torch.where in place of a boolean index"
+        )
+    try:
+        dtypes.canonical(ref.dtype)
+    except ShardingError as error:
+        raise ShardingError(f"{what}: {error}") from None
+
+
+def _used_names(program: Program) -> set[str]:
+    used: list[Any] = [*program.outputs.values(), *program.updates.values()]
+    for call in all_calls(program.calls):
+        for given in call.arguments.values():
+            used += given.outputs if isinstance(given, Block) else [given]
+    return {ref.name for ref in refs_in(used)}
+
+
+def _where(call: Call) -> str:
+    return f"{call.op} in {call.module or 'the top module'}"

@@ -1,0 +1,122 @@
+"""Imports live PyTorch modules and exported programs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from shardwise.errors import ShardingError
+from shardwise.plan.frontend.lowering import UPDATE, lower
+from shardwise.plan.graph import Graph
+
+
+class Imported:
+    """A graph, with the way between its tensors and those of the program that it came from.
+
+    Parameters and buffers need no translation: the graph names them as the module does.
+    """
+
+    def __init__(self, exported: Any, name: str = "model") -> None:
+        from shardwise.plan.frontend.exported import labels_of, read_exported
+
+        self.exported = exported
+        self.graph, self._names = lower(read_exported(exported), name)
+        self._labels = labels_of(exported)
+
+    @property
+    def constants(self) -> dict[str, Any]:
+        """The tensor behind each constant of the graph."""
+        values = self.graph.values.values()
+        return {v.name: self.exported.constants[v.name] for v in values if v.role == "constant"}
+
+    @property
+    def updates(self) -> dict[str, str]:
+        """The output that each input changed in place becomes. Buffers are in `graph.updates`."""
+        labels = [label for label in self.graph.outputs if label not in self._labels]
+        return {label.removeprefix(UPDATE): label for label in labels}
+
+    def inputs(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        """The graph's inputs by name, from the arguments of a call like the example."""
+        from torch.utils._pytree import tree_flatten
+
+        expected = self.exported.call_spec.in_spec
+        given = dict(kwargs or {})
+        ordered = {key: given.pop(key) for key in expected.child(1).context if key in given}
+        leaves, tree = tree_flatten((tuple(args), ordered | given))
+        if tree != expected:
+            raise ShardingError(
+                "the arguments are not arranged as the example's were: "
+                f"give {expected.child(0).num_children} by position "
+                f"and {expected.child(1).context} by name, nested in the same way"
+            )
+        specs = self.exported.graph_signature.input_specs
+        named = {}
+        for spec, leaf in zip([spec for spec in specs if spec.kind.name == "USER_INPUT"], leaves):
+            if spec.arg.name in self._names:
+                named[self._names[spec.arg.name]] = leaf
+            elif hasattr(spec.arg, "value") and (hasattr(leaf, "shape") or leaf != spec.arg.value):
+                raise ShardingError(
+                    f"{spec.arg.name} is {leaf!r}, but the graph was traced for {spec.arg.value!r}; "
+                    "import the module again with the new value"
+                )
+        return named
+
+    def result(self, outputs: Mapping[str, Any]) -> Any:
+        """What the module returns, from the graph's outputs by label."""
+        specs = self.exported.graph_signature.output_specs
+        returned = [spec.arg for spec in specs if spec.kind.name == "USER_OUTPUT"]
+        return self.exported.call_spec.out_spec.unflatten(
+            [
+                outputs[label] if label in self.graph.outputs else getattr(spec, "value", None)
+                for label, spec in zip(self._labels, returned)
+            ]
+        )
+
+
+def trace(
+    module: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+) -> Imported:
+    """Export a module for example arguments, and import the program."""
+    import torch
+
+    if not isinstance(module, torch.nn.Module):
+        raise TypeError(f"module is a {type(module).__name__}, but it must be a torch.nn.Module")
+    args = (args,) if isinstance(args, torch.Tensor) else tuple(args)
+    name = type(module).__name__
+    # Export takes one tensor that is given twice for one input, as with `labels=input_ids`.
+    args, keywords = torch.utils._pytree.tree_map_only(
+        torch.Tensor,
+        lambda x: x.detach().requires_grad_(x.requires_grad),
+        (args, dict(kwargs or {})),
+    )
+    try:
+        with torch.enable_grad():
+            exported = torch.export.export(module, args, keywords, strict=False)
+    except Exception as error:  # the module's own code may raise anything
+        raise ShardingError(f"torch.export cannot trace {name}: {summary(error)}") from error
+    return Imported(exported, name)
+
+
+def from_module(
+    module: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+) -> Graph:
+    """The graph of a `torch.nn.Module` for example arguments. Both may be on the meta device."""
+    return trace(module, args, kwargs).graph
+
+
+def from_exported(exported: Any, name: str = "model") -> Graph:
+    """The graph of a `torch.export.ExportedProgram`."""
+    if not hasattr(exported, "graph_signature"):
+        raise TypeError(
+            f"exported is a {type(exported).__name__}, but it must come from torch.export.export; "
+            "use from_module for a module, and load_model for a file"
+        )
+    return Imported(exported, name).graph
+
+
+def summary(error: Exception) -> str:
+    """The first paragraph of a library's error, on one line."""
+    text = " ".join(str(error).strip().split("\n\n")[0].split())
+    return text if 0 < len(text) <= 400 else f"{text[:400]}..." if text else type(error).__name__
