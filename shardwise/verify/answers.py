@@ -16,7 +16,7 @@ from shardwise.verify.examples import ONE_DEVICE, Example, completed, filled, se
 from shardwise.verify.labels import labelled, name_of, substituted, tensors_of
 from shardwise.verify.layouts import Layouts, on_mesh
 from shardwise.verify.reference import NoValues
-from shardwise.verify.samples import Values
+from shardwise.verify.samples import Values, fixed, integers
 from shardwise.verify.simulate import Program, program_of, reference_of
 from shardwise.verify.trial import Trial
 
@@ -56,7 +56,7 @@ def check_answer(
         problems = []
         for program in _programs(trial.example, given, promised, variants, local_attributes):
             try:
-                _run(trial, program, inputs)
+                _run(trial, program, inputs, promised)
             except Mismatch as mismatch:
                 problems.append(str(mismatch))
             else:
@@ -64,9 +64,9 @@ def check_answer(
     return problems[0]
 
 
-def _run(trial: Trial, program: Program, inputs: Layouts) -> None:
+def _run(trial: Trial, program: Program, inputs: Layouts, outputs: Layouts) -> None:
     shards = trial.run(program, inputs)
-    for label, spec in program.outputs.items():
+    for label, spec in outputs.items():
         trial.compare(label, shards.get(label), spec)
 
 
@@ -82,8 +82,7 @@ def _programs(
     attributes = {a.name: arguments[a.name] for a in op.schema.args if not a.is_tensor}
     ours = _our_program(op, arguments, first)
     if ours and all(_is_allowed(c, attributes, variants, local_attributes) for c in ours.calls):
-        if ours.calls[0].pads.keys() <= outputs.keys():
-            yield ours._replace(outputs=outputs)
+        yield ours
 
     noise = None
     if example.noise is not None:
@@ -154,19 +153,19 @@ def _from_forward(op: Op, arguments: dict[str, Any], rng: np.random.Generator) -
         call = dict(zip([a.name for a in schema.args], op.forward.bind(**seen)))
         forward = _example(op.forward, call, rng)
     except (TypeError, ValueError, LookupError, AttributeError):
-        return _declared_for_forward(op, arguments, source)
+        return _declared_for_forward(op, arguments, source, rng)
     known = [(name, forward.arguments[source[name]]) for name in source]
     known += [(n, forward.outputs[r.position]) for n, r in roles.items() if r.kind == "output"]
     specs = tensors_of(op, arguments)
     return {
-        label: Values(lambda *_, array=array: array)  # type: ignore[misc]
+        label: fixed(array)
         for label, array in labelled(known).items()
         if label in specs and not isinstance(array, NoValues) and array.shape == specs[label].shape
     }
 
 
 def _declared_for_forward(
-    op: Op, arguments: Mapping[str, Any], source: Mapping[str, str]
+    op: Op, arguments: Mapping[str, Any], source: Mapping[str, str], rng: np.random.Generator
 ) -> dict[str, Values]:
     """The forward op's ways to make values. An input that is not seen is shaped like an output."""
     assert op.forward is not None
@@ -174,8 +173,11 @@ def _declared_for_forward(
     like = next((spec for label, spec in specs.items() if name_of(label) not in source), None)
     call = {a.name: like if a.is_tensor else a.default for a in op.forward.schema.args}
     call |= {source[name]: arguments[name] for name in source}
-    return {
-        label: Values(lambda rng, shape, _, spec=spec, own=own: filled(spec, own, rng, call))  # type: ignore[misc]
-        for label, spec in specs.items()
-        if (own := declared.get(source.get(name_of(label), ""))) is not None
-    }
+    found = {}
+    for label, spec in specs.items():
+        name = name_of(label)
+        if source.get(name) in declared:
+            found[label] = fixed(filled(spec, declared[source[name]], rng, call))
+        elif name not in source and "int" in spec.dtype and name not in reference_of(op).values:
+            found[label] = integers(0, 2)  # an output that is a mask or an index
+    return found

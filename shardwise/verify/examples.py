@@ -15,7 +15,15 @@ from shardwise.mesh import Mesh
 from shardwise.spec import TensorSpec
 from shardwise.verify.labels import labelled, name_of, substituted, tensors_of
 from shardwise.verify.reference import NoValues, takes_noise
-from shardwise.verify.samples import Array, Sample, SampleTensor, Values, default_values, numpy_type
+from shardwise.verify.samples import (
+    Array,
+    Sample,
+    SampleTensor,
+    Values,
+    default_values,
+    fixed,
+    numpy_type,
+)
 from shardwise.verify.simulate import reference_of, run_whole
 
 __all__ = ["Example", "examples"]
@@ -50,11 +58,12 @@ def sample_count(op: Op) -> int:
 
 
 def make_example(op: Op, index: int, seed: int, resizing: Resizing = ()) -> Example | None:
-    """None for a sample of the forward op that has no gradient."""
+    """None if the op is a backward op, and the sample has no gradient."""
     rng = seeded(seed, op.name, index)
     own = reference_of(op).samples
     if index < len(own):
-        return from_sample(op, own[index], rng, resizing)
+        is_skipped = op.forward and not own[index].differentiable
+        return None if is_skipped else from_sample(op, own[index], rng, resizing)
     assert op.forward is not None
     index -= len(own)
     inherited = reference_of(op.forward).samples
@@ -121,7 +130,7 @@ def completed(
 def _described(given: Any, declared: Values | None, resizing: Mapping[int, int]) -> SampleTensor:
     if isinstance(given, np.ndarray):
         dtype = "float32" if given.dtype == float else given.dtype.name
-        return SampleTensor(given.shape, dtype, Values(lambda *_: given))
+        return SampleTensor(given.shape, dtype, fixed(given))
     shape, named, own = given if isinstance(given, SampleTensor) else (given, None, None)
     values = own or declared
     dtype = named or (values.dtype if values else "float32")

@@ -95,6 +95,10 @@ def indices(size: Callable[[Any], int], *, distinct: bool = False) -> Values:
     return Values(make, "int64")
 
 
+def fixed(array: Array) -> Values:
+    return Values(lambda rng, shape, call: array)
+
+
 def default_values(dtype: str) -> Values:
     if dtype == "bool":
         return booleans()

@@ -202,8 +202,8 @@ def _in_lockstep(steps: list[Generator[Any, Any, Any]], exchanges: Sequence[Exch
         )
         if done != (exchange is None,) * len(steps):
             raise Mismatch(
-                f"the rule lists {len(exchanges)} all-reduces, "
-                f"but the variant makes {'fewer' if exchange else 'more'}"
+                f"the variant makes {'fewer' if exchange else 'more'} all-reduces "
+                f"than the {len(exchanges)} that the rule lists"
             )
         if exchange:
             replies = _all_reduce(exchange, values)
