@@ -5,5 +5,6 @@ loader -> entries -> links -> binding -> render -> output; `pipeline` runs them 
 
 from .diagnostics import GenerationError
 from .pipeline import Outcome, generate
+from .starter import start_project
 
-__all__ = ["GenerationError", "Outcome", "generate"]
+__all__ = ["GenerationError", "Outcome", "generate", "start_project"]

@@ -6,6 +6,7 @@ To fuzz one with atheris: python -m tests.generator.fuzz signature -max_total_ti
 import sys
 import tempfile
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
 from generator.diagnostics import Fault, GenerationError, Place, Report, Source, Text
@@ -63,8 +64,11 @@ def check_yaml(data):
 if __name__ == "__main__":
     import atheris
 
-    check = globals()[f"check_{sys.argv.pop(1)}"]
-    decode = bytes if check is check_yaml else lambda data: data.decode(errors="ignore")
-    atheris.instrument_all()
+    target, ours = sys.argv.pop(1), ("generator", "shardwise")
+    for name in [name for name in sys.modules if name.startswith(ours)]:
+        del sys.modules[name]  # to import it again, instrumented
+    with atheris.instrument_imports(include=ours):
+        check = getattr(import_module("tests.generator.fuzz"), f"check_{target}")
+    decode = bytes if target == "yaml" else lambda data: data.decode(errors="ignore")
     atheris.Setup(sys.argv, lambda data: check(decode(data)))
     atheris.Fuzz()

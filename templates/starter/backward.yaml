@@ -1,0 +1,9 @@
+# yaml-language-server: $schema=ops.schema.json
+- version: 1
+
+- backward_op: weighted_sum_grad
+  forward: weighted_sum (Tensor x, Tensor weight, int axis) -> Tensor(out)
+  args: (Tensor x, Tensor weight, Tensor out_grad, int axis = -1)
+  output: Tensor(x_grad), Tensor(weight_grad)
+  infer_meta:
+    spmd_rule: WeightedSumGradInferSpmd
