@@ -1,16 +1,20 @@
 """Plans a whole model: how each tensor is sharded, what is communicated, and what is held."""
 
 from shardwise.plan.graph import Graph, Node, Value
+from shardwise.plan.layout import Layout
 from shardwise.plan.model import Collective, Compute, Memory, Move, Plan, PlanWarning
+from shardwise.plan.planner import make_plan
 
 __all__ = [
     "Collective",
     "Compute",
     "Graph",
+    "Layout",
     "Memory",
     "Move",
     "Node",
     "Plan",
     "PlanWarning",
     "Value",
+    "make_plan",
 ]

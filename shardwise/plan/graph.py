@@ -76,6 +76,7 @@ class Graph:
         self._nodes: dict[str, Node] = {}
         self._aliases: dict[str, str] = {}
         self._outputs: dict[str, str] = {}
+        self._updates: dict[str, str] = {}
         self._loss: str | None = None
         self._scope = ""
         self._counts: dict[str, int] = {}
@@ -99,13 +100,18 @@ class Graph:
         return MappingProxyType(self._outputs)
 
     @property
+    def updates(self) -> Mapping[str, str]:
+        """The value that replaces each buffer that a step changes."""
+        return MappingProxyType(self._updates)
+
+    @property
     def loss(self) -> str | None:
         """The value that training starts from. With none, it starts from every output."""
         return self._loss
 
     def op(self, name: str) -> Op:
-        """The registry's op of this name."""
-        if self._registry is not None:
+        """The op of this name, from the graph's own registry or else from the built-in one."""
+        if self._registry is not None and name in self._registry:
             return self._registry.get(name)
         from shardwise import registry
 
@@ -231,6 +237,16 @@ class Graph:
         self._outputs[label or name] = name
         if loss:
             self._loss = name
+
+    def update(self, buffer: Value | str, value: Value | str) -> None:
+        """Say that a buffer holds this value after the step."""
+        old, new = self._value(buffer), self._value(value)
+        if old.role != "buffer" or (old.shape, old.dtype) != (new.shape, new.dtype):
+            raise ShardingError(
+                f"cannot update {old.name} with {new.name}: "
+                "it must be a buffer, of the same shape and dtype"
+            )
+        self._updates[old.name] = new.name
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the graph as JSON. The file is replaced whole or not at all."""

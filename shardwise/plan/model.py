@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 from shardwise.engine import Registry, Result
 from shardwise.mesh import Mesh
 from shardwise.plan.graph import Graph, Slot
+from shardwise.resharding import Link, Resharding
 from shardwise.spec import TensorSpec
 
 __all__ = ["Collective", "Compute", "Memory", "Move", "Plan", "PlanWarning", "Step"]
@@ -43,8 +44,9 @@ class Move(NamedTuple):
     module: str
     source: str
     target: str
-    route: Any  # what `shardwise.reshard` gives for the two specs
+    route: Resharding
     reason: str  # who needs the copy, in words
+    node: str = ""  # the graph's node that needs it, if one does
 
 
 Step = Compute | Move
@@ -92,16 +94,18 @@ class Plan:
     """The answer of `make_plan`.
 
     Tensors are named as the graph's values are. `x#1` is a copy of `x` in another layout, and
-    `x#grad` is its gradient.
+    `x#grad`, `x#grad#1` and so on are its gradient, or terms of it.
     """
 
     graph: Graph
     mesh: Mesh
     train: bool
-    network: Any  # the cost model
+    optimizer: str
+    links: Mapping[str, Link]  # of the mesh axes that do not have the default
     steps: tuple[Step, ...]  # all forward steps, then all backward ones
     specs: Mapping[str, TensorSpec]  # of every tensor; inputs and state are given in theirs
     outputs: Mapping[str, str]  # the tensor behind each of the graph's output labels
+    updates: Mapping[str, str]  # by buffer: its new value, laid out as the buffer is
     seeds: Mapping[str, str]  # by output label: the gradient that the backward phase is given
     gradients: Mapping[str, str]  # by trainable value: its gradient, laid out as the value is
     releases: tuple[tuple[str, ...], ...]  # per step: the tensors that no later step reads

@@ -1,0 +1,1 @@
+../../shardwise/plan/layouts/data-parallel.yaml

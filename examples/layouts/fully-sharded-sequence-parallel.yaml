@@ -1,0 +1,1 @@
+../../shardwise/plan/layouts/fully-sharded-sequence-parallel.yaml

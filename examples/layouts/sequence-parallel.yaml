@@ -1,0 +1,1 @@
+../../shardwise/plan/layouts/sequence-parallel.yaml

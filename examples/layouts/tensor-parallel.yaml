@@ -1,0 +1,1 @@
+../../shardwise/plan/layouts/tensor-parallel.yaml

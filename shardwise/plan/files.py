@@ -1,0 +1,101 @@
+"""Reads and writes the planner's files."""
+
+import json
+import math
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from shardwise.errors import ShardingError
+
+__all__ = ["write_atomically"]
+
+FilePath = str | os.PathLike[str]
+
+
+def write_atomically(path: FilePath, text: str) -> None:
+    """Replace a file whole, or leave it as it was."""
+    if os.path.exists(path) and not os.path.isfile(path):  # a pipe, say, cannot be replaced
+        Path(path).write_text(text, encoding="utf-8")
+        return
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".shardwise-{os.urandom(8).hex()}.tmp")
+    try:
+        draft.write_text(text, encoding="utf-8")
+        if target.exists():
+            draft.chmod(target.stat().st_mode)
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+def write_document(path: FilePath, kind: str, version: int, body: Mapping[str, Any]) -> None:
+    document = {"format": f"shardwise-{kind}", "version": version, **body}
+    try:
+        text = json.dumps(document, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise ShardingError(f"{os.fspath(path)}: cannot save the {kind}: {error}") from None
+    write_atomically(path, text + "\n")
+
+
+@contextmanager
+def reading(path: FilePath, kind: str, version: int) -> Iterator[dict[str, Any]]:
+    """Give a file's document, and blame the file for whatever goes wrong in taking it apart."""
+    name = os.fspath(path)
+    try:
+        document = json.loads(Path(path).read_bytes())
+    except json.JSONDecodeError as error:
+        raise ShardingError(
+            f"{name}:{error.lineno}: not a saved {kind}, which is JSON: {error.msg}"
+        ) from None
+    except (ValueError, RecursionError):
+        raise ShardingError(f"{name}: not a saved {kind}, which is JSON text") from None
+    found = document.get("format") if isinstance(document, dict) else None
+    if found != f"shardwise-{kind}":
+        raise ShardingError(
+            f"{name}: not a saved {kind}: its format is {found!r}, not 'shardwise-{kind}'"
+        )
+    if document.get("version") != version:
+        raise ShardingError(
+            f"{name}: its version is {document.get('version')!r}, but this shardwise reads version "
+            f"{version}; upgrade shardwise, or save the {kind} again"
+        )
+    try:
+        yield document
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        problem = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise ShardingError(f"{name}: the {kind} is damaged: {problem}; save it again") from None
+
+
+def typed(value: Any, kind: type, what: str) -> Any:
+    if not isinstance(value, kind):
+        raise TypeError(f"{what} is {value!r:.60}, not a {kind.__name__}")
+    return value
+
+
+def encoded(value: Any) -> Any:
+    """An attribute as strict JSON, which has no infinite, undefined or complex numbers."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"$float": repr(value)}
+    if isinstance(value, complex):
+        return {"$complex": repr(value)}
+    if isinstance(value, Mapping):
+        return {key: encoded(item) for key, item in value.items()}
+    return [encoded(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def decoded(value: Any, sequence: type = tuple) -> Any:
+    if isinstance(value, list):
+        return sequence(decoded(item, sequence) for item in value)
+    if not isinstance(value, dict):
+        return value
+    if value.keys() == {"$float"}:
+        return float(value["$float"])
+    if value.keys() == {"$complex"}:
+        return complex(value["$complex"])
+    return {key: decoded(item, sequence) for key, item in value.items()}

@@ -1,0 +1,58 @@
+"""Name patterns: `*` is any text, dots too, and `{a,b}` is either word."""
+
+import re
+from collections.abc import Iterable
+from difflib import get_close_matches
+from fnmatch import translate
+from functools import lru_cache
+
+from shardwise.errors import ShardingError
+
+__all__: list[str] = []
+
+_CHOICE = re.compile(r"\{([^{}]*)\}")
+_INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
+_MOST_SPELLINGS = 1000
+
+
+def matching(pattern: str, names: Iterable[str]) -> list[str]:
+    return list(filter(compiled(pattern).match, names))
+
+
+@lru_cache(maxsize=1024)
+def compiled(pattern: str) -> re.Pattern[str]:
+    spellings = _spellings(pattern)
+    # `*.head` also means a `head` at the top.
+    spellings += [spelling[2:] for spelling in spellings if spelling.startswith("*.")]
+    return re.compile("|".join(translate(text.replace("[", "[[]")) for text in spellings))
+
+
+def _spellings(pattern: str) -> list[str]:
+    spellings = [""]
+    for position, part in enumerate(_CHOICE.split(pattern)):
+        words = [word.strip() for word in part.split(",")] if position % 2 else [part]
+        spellings = [start + word for start in spellings for word in words]
+        if len(spellings) > _MOST_SPELLINGS:
+            raise ShardingError(f"{pattern!r} has too many alternatives; use * for some")
+    return spellings
+
+
+def folded(name: str) -> str:
+    """The pattern for a name and its like in other layers."""
+    return _INDEX.sub("*", name)
+
+
+def suggestion(pattern: str, names: Iterable[str]) -> str:
+    """A sentence to append to a message: a pattern that does match, or some of the names."""
+    known = list(dict.fromkeys(map(folded, names)))
+    for longer in f"*.{pattern}", f"{pattern}.weight", f"*.{pattern}.weight":
+        if matching(longer, known):
+            return f" Did you mean {longer!r}?"
+    options = known
+    if pattern.startswith("*."):
+        depth = pattern.count(".")
+        options = known + ["*." + ".".join(name.split(".")[-depth:]) for name in known]
+    if close := get_close_matches(pattern, options, n=1):
+        return f" Did you mean {close[0]!r}?"
+    more = ", ..." if len(known) > 5 else ""
+    return f" The model has {', '.join(known[:5]) or 'none'}{more}."

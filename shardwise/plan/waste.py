@@ -1,0 +1,184 @@
+"""Finds what a user would want to change in a plan."""
+
+from collections import Counter
+from collections.abc import Iterator
+from math import gcd, prod
+
+from shardwise import dtypes
+from shardwise.cuts import mesh_axes
+from shardwise.plan.accounting import Outline, value_of
+from shardwise.plan.graph import names_in
+from shardwise.plan.model import Compute, Move, PlanWarning
+from shardwise.plan.patterns import folded
+from shardwise.plan.program import Program, Task
+from shardwise.plan.specs import local_bytes, sharding_axes, used_axes
+from shardwise.spec import TensorSpec
+
+__all__: list[str] = []
+
+_LARGE_PARAMETER = 16 << 20
+_STOPS_GRADIENTS = ("share_data", "share_data_")  # that is what they are for
+
+
+def warnings_of(outline: Outline, program: Program) -> list[PlanWarning]:
+    moves = [step for step in outline.steps if isinstance(step, Move) and step.route.collectives]
+    forward = [move for move in moves if move.phase == "forward"]
+    return [
+        *_without_rule(outline, moves),
+        *_without_gradient(program),
+        *_unused_axes(outline),
+        *_lost_shardings(program, forward),
+        *_gathered_outputs(program, forward),
+        *_replicated_parameters(outline),
+    ]
+
+
+def size_text(size: float) -> str:
+    for unit in "B", "KiB", "MiB", "GiB":
+        if size < 1024:
+            return f"{size:.4g} {unit}"
+        size /= 1024
+    return f"{size:,.1f} TiB"
+
+
+def _without_rule(outline: Outline, moves: list[Move]) -> Iterator[PlanWarning]:
+    """One warning per node, for both phases."""
+    graph = outline.graph
+    unruled: dict[str, Compute] = {}
+    for step in outline.steps:
+        if isinstance(step, Compute) and (step.result is None or graph.op(step.op).is_default):
+            unruled.setdefault(step.node, step)
+    moved: Counter[str] = Counter()
+    for move in moves:
+        moved[move.node] += move.route.bytes
+    for node, step in unruled.items():
+        tensors = list(filter(None, names_in(step.inputs) + names_in(step.outputs)))
+        held = sum(local_bytes(outline.specs[name].replicated()) for name in tensors)
+        message = (
+            f"{step.op} in {step.module or 'the model'} has no rule, so every device runs it on "
+            f"whole tensors: {size_text(held)} held, and {size_text(moved[node])} in collectives"
+        )
+        yield PlanWarning("no_rule", message, step.module, tensors[-1], held, step.op)
+
+
+def _without_gradient(program: Program) -> Iterator[PlanWarning]:
+    for task in program.cut_off:
+        node = task.node
+        is_smooth = any(task.reads) and dtypes.is_floating(task.call.outputs[0].dtype)
+        if is_smooth and node.op not in _STOPS_GRADIENTS:
+            message = (
+                f"{node.op} in {node.module or 'the model'} has no backward op, "
+                "so no gradient flows through it"
+            )
+            yield PlanWarning("no_gradient", message, node.module, task.outputs[0], 0, node.op)
+
+
+def _unused_axes(outline: Outline) -> Iterator[PlanWarning]:
+    distinct = {id(spec): spec for spec in outline.specs.values()}
+    used = {axis for spec in distinct.values() for axis in used_axes(spec)}
+    for axis, size in outline.mesh.axes.items():
+        if size > 1 and axis not in used:
+            message = (
+                f"nothing is sharded on the mesh axis {axis}, so its {size} devices repeat the "
+                "same work; name it in the layout, on a tensor axis longer than 1"
+            )
+            yield PlanWarning("unused_axis", message, "", "", 0)
+
+
+def _lost_shardings(program: Program, moves: list[Move]) -> Iterator[PlanWarning]:
+    """A tensor is gathered only because it is then cut up in a way that its shards do not fit."""
+    tasks = {task.node.name: task for task in program.tasks if len(task.inputs) == 1}
+    for move in moves:
+        task = tasks.get(move.node)
+        if task is None or task.call.op is None or value_of(move.source) != task.inputs[0]:
+            continue
+        source, kept = move.route.source, sharding_axes(move.route.target)
+        for dim, cuts in enumerate(source.cuts):
+            if not kept.issuperset(mesh_axes(cuts)):
+                found = _needs_strides(task, source, dim) or _indivisible(task, source, dim)
+                if found:
+                    where = move.module or "the model"
+                    size = move.route.bytes
+                    message = f"{where}: {source} is gathered ({size_text(size)}), as {found[1]}"
+                    yield PlanWarning(
+                        found[0], message, move.module, move.source, size, task.node.op
+                    )
+
+
+def _needs_strides(task: Task, source: TensorSpec, dim: int) -> tuple[str, str] | None:
+    pieces = task.call.outputs
+    if len(pieces) < 2 or any(piece.ndim != source.ndim for piece in pieces):
+        return None
+    lengths = [piece.shape[dim] for piece in pieces]
+    if sum(lengths) != source.shape[dim]:
+        return None
+    strides = ", ".join(map(str, (source.shape[dim] // (gcd(*lengths) or 1), *source.dims[dim])))
+    return "needs_strides", (
+        f"{task.node.op} cuts across its shards; that is free if the axis, and the weight that "
+        f"makes it, are sharded in strides: [{strides}]"
+    )
+
+
+def _indivisible(task: Task, source: TensorSpec, dim: int) -> tuple[str, str] | None:
+    before, after = source.shape, task.call.outputs[0].shape
+    if prod(before) != prod(after) or sorted(before) == sorted(after):
+        return None
+    starting_there = [
+        size for at, size in enumerate(after) if size > 1 and prod(after[:at]) == prod(before[:dim])
+    ]
+    if not starting_there:
+        return None
+    sizes = source.mesh.axes
+    units = gcd(before[dim], starting_there[0])
+    count = prod(sizes[axis] for axis in source.dims[dim])
+    if units % count == 0:
+        return None
+    axes = " x ".join(f"{axis}={sizes[axis]}" for axis in source.dims[dim])
+    working = [str(size) for size in range(1, min(units, 1024) + 1) if units % size == 0]
+    return "indivisible", (
+        f"{task.node.op} makes it {list(after)}, and {units} does not divide by {count} ({axes}); "
+        f"sizes of {' x '.join(source.dims[dim])} that work: {', '.join(working)}"
+    )
+
+
+def _gathered_outputs(program: Program, moves: list[Move]) -> Iterator[PlanWarning]:
+    """Gathers after the last parameter, such as that of the logits."""
+    values = program.graph.values
+    feeds_a_layer: set[str] = set()
+    for task in reversed(program.tasks):
+        has_parameter = any([values[name].role == "parameter" for name in task.inputs])
+        if has_parameter or not feeds_a_layer.isdisjoint(task.outputs):
+            feeds_a_layer.update(task.inputs)
+    labels = {name: label for label, name in program.graph.outputs.items()}
+    for move in moves:
+        name = value_of(move.source)
+        gathers = [step for step in move.route.steps if step.kind == "all_gather"]
+        if gathers and name not in feeds_a_layer and values[name].role == "activation":
+            size = sum(step.bytes for step in gathers)
+            axes = ", ".join(axis for step in gathers for axis in step.mesh_axes)
+            what = f"the output {labels[name]}" if name in labels else name
+            message = (
+                f"{what}, {move.route.source}, is gathered over {axes} ({size_text(size)}) after "
+                f"the last layer: {move.reason}. It could stay sharded, with the loss computed on "
+                "the shards"
+            )
+            yield PlanWarning("gathered_output", message, move.module, name, size)
+
+
+def _replicated_parameters(outline: Outline) -> Iterator[PlanWarning]:
+    """One warning for a parameter and its like in other layers."""
+    alike: dict[str, list[str]] = {}
+    for name, value in outline.graph.values.items():
+        if value.role == "parameter" and outline.mesh.size > 1:
+            spec = outline.specs[name]
+            if spec.is_replicated and local_bytes(spec) >= _LARGE_PARAMETER:
+                alike.setdefault(folded(name), []).append(name)
+    for pattern, names in alike.items():
+        size = sum(local_bytes(outline.specs[name]) for name in names)
+        what = names[0] if len(names) == 1 else f"{pattern} ({len(names)} tensors)"
+        message = (
+            f"{what} is whole on every device, {size_text(size)} on each; "
+            "shard it under `parameters` or `fully_shard` in the layout"
+        )
+        module = outline.graph.values[names[0]].module
+        yield PlanWarning("replicated_parameter", message, module, names[0], size)
