@@ -394,7 +394,7 @@ def abs(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.abs_op.infer((x,))
+    return registry.abs_op.forward_entry(x)
 
 
 def abs_grad(
@@ -404,7 +404,7 @@ def abs_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.abs_grad_op.infer((x, out_grad))
+    return registry.abs_grad_op.forward_entry(x, out_grad)
 
 
 def acos(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -412,7 +412,7 @@ def acos(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.acos_op.infer((x,))
+    return registry.acos_op.forward_entry(x)
 
 
 def acos_grad(
@@ -422,7 +422,7 @@ def acos_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.acos_grad_op.infer((x, out_grad))
+    return registry.acos_grad_op.forward_entry(x, out_grad)
 
 
 def acosh(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -430,7 +430,7 @@ def acosh(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.acosh_op.infer((x,))
+    return registry.acosh_op.forward_entry(x)
 
 
 def acosh_grad(
@@ -440,7 +440,7 @@ def acosh_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.acosh_grad_op.infer((x, out_grad))
+    return registry.acosh_grad_op.forward_entry(x, out_grad)
 
 
 def asin(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -448,7 +448,7 @@ def asin(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.asin_op.infer((x,))
+    return registry.asin_op.forward_entry(x)
 
 
 def asin_grad(
@@ -458,7 +458,7 @@ def asin_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.asin_grad_op.infer((x, out_grad))
+    return registry.asin_grad_op.forward_entry(x, out_grad)
 
 
 def asinh(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -466,7 +466,7 @@ def asinh(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.asinh_op.infer((x,))
+    return registry.asinh_op.forward_entry(x)
 
 
 def asinh_grad(
@@ -476,7 +476,7 @@ def asinh_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.asinh_grad_op.infer((x, out_grad))
+    return registry.asinh_grad_op.forward_entry(x, out_grad)
 
 
 def assign(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -484,7 +484,7 @@ def assign(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: AssignInferSpmd
     """
-    return registry.assign_op.infer((x,))
+    return registry.assign_op.forward_entry(x)
 
 
 def assign_grad(out_grad: TensorSpec) -> Result[views.OutGradTensors, views.XGradTensors]:
@@ -492,7 +492,7 @@ def assign_grad(out_grad: TensorSpec) -> Result[views.OutGradTensors, views.XGra
 
     Rule: AssignGradInferSpmd
     """
-    return registry.assign_grad_op.infer((out_grad,))
+    return registry.assign_grad_op.forward_entry(out_grad)
 
 
 def atan(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -500,7 +500,7 @@ def atan(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.atan_op.infer((x,))
+    return registry.atan_op.forward_entry(x)
 
 
 def atan_grad(
@@ -510,7 +510,7 @@ def atan_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.atan_grad_op.infer((x, out_grad))
+    return registry.atan_grad_op.forward_entry(x, out_grad)
 
 
 def atanh(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -518,7 +518,7 @@ def atanh(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.atanh_op.infer((x,))
+    return registry.atanh_op.forward_entry(x)
 
 
 def atanh_grad(
@@ -528,7 +528,7 @@ def atanh_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.atanh_grad_op.infer((x, out_grad))
+    return registry.atanh_grad_op.forward_entry(x, out_grad)
 
 
 def cast(x: TensorSpec, dtype: str | None) -> Result[views.XTensors, views.OutTensors]:
@@ -536,7 +536,7 @@ def cast(x: TensorSpec, dtype: str | None) -> Result[views.XTensors, views.OutTe
 
     Rule: CastInferSpmd
     """
-    return registry.cast_op.infer((x, dtype))
+    return registry.cast_op.forward_entry(x, dtype)
 
 
 def cast_grad(
@@ -546,7 +546,7 @@ def cast_grad(
 
     Rule: CastGradInferSpmd
     """
-    return registry.cast_grad_op.infer((x, out_grad))
+    return registry.cast_grad_op.forward_entry(x, out_grad)
 
 
 def ceil(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -554,7 +554,7 @@ def ceil(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.ceil_op.infer((x,))
+    return registry.ceil_op.forward_entry(x)
 
 
 def ceil_grad(out_grad: TensorSpec) -> Result[views.OutGradTensors, views.XGradTensors]:
@@ -562,7 +562,7 @@ def ceil_grad(out_grad: TensorSpec) -> Result[views.OutGradTensors, views.XGradT
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.ceil_grad_op.infer((out_grad,))
+    return registry.ceil_grad_op.forward_entry(out_grad)
 
 
 def clip(x: TensorSpec, min: float, max: float) -> Result[views.XTensors, views.OutTensors]:
@@ -570,7 +570,7 @@ def clip(x: TensorSpec, min: float, max: float) -> Result[views.XTensors, views.
 
     Rule: ClipInferSpmd
     """
-    return registry.clip_op.infer((x, min, max))
+    return registry.clip_op.forward_entry(x, min, max)
 
 
 def clip_grad(
@@ -580,7 +580,7 @@ def clip_grad(
 
     Rule: ClipGradInferSpmd
     """
-    return registry.clip_grad_op.infer((x, out_grad, min, max))
+    return registry.clip_grad_op.forward_entry(x, out_grad, min, max)
 
 
 def conj(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -588,7 +588,7 @@ def conj(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.conj_op.infer((x,))
+    return registry.conj_op.forward_entry(x)
 
 
 def conj_grad(out_grad: TensorSpec) -> Result[views.OutGradTensors, views.XGradTensors]:
@@ -596,7 +596,7 @@ def conj_grad(out_grad: TensorSpec) -> Result[views.OutGradTensors, views.XGradT
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.conj_grad_op.infer((out_grad,))
+    return registry.conj_grad_op.forward_entry(out_grad)
 
 
 def cos(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -604,7 +604,7 @@ def cos(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.cos_op.infer((x,))
+    return registry.cos_op.forward_entry(x)
 
 
 def cos_grad(
@@ -614,7 +614,7 @@ def cos_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.cos_grad_op.infer((x, out_grad))
+    return registry.cos_grad_op.forward_entry(x, out_grad)
 
 
 def cosh(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -622,7 +622,7 @@ def cosh(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.cosh_op.infer((x,))
+    return registry.cosh_op.forward_entry(x)
 
 
 def cosh_grad(
@@ -632,7 +632,7 @@ def cosh_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.cosh_grad_op.infer((x, out_grad))
+    return registry.cosh_grad_op.forward_entry(x, out_grad)
 
 
 def digamma(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -640,7 +640,7 @@ def digamma(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.digamma_op.infer((x,))
+    return registry.digamma_op.forward_entry(x)
 
 
 def digamma_grad(
@@ -650,7 +650,7 @@ def digamma_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.digamma_grad_op.infer((x, out_grad))
+    return registry.digamma_grad_op.forward_entry(x, out_grad)
 
 
 def div_scale(x: TensorSpec, scale: float = 1.0) -> Result[views.XTensors, views.OutTensors]:
@@ -658,7 +658,7 @@ def div_scale(x: TensorSpec, scale: float = 1.0) -> Result[views.XTensors, views
 
     Rule: DivScaleInferSpmd
     """
-    return registry.div_scale_op.infer((x, scale))
+    return registry.div_scale_op.forward_entry(x, scale)
 
 
 def div_scale_grad(
@@ -668,7 +668,7 @@ def div_scale_grad(
 
     Rule: DivScaleGradInferSpmd
     """
-    return registry.div_scale_grad_op.infer((out_grad, scale))
+    return registry.div_scale_grad_op.forward_entry(out_grad, scale)
 
 
 def erf(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -676,7 +676,7 @@ def erf(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.erf_op.infer((x,))
+    return registry.erf_op.forward_entry(x)
 
 
 def erf_grad(
@@ -686,7 +686,7 @@ def erf_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.erf_grad_op.infer((x, out_grad))
+    return registry.erf_grad_op.forward_entry(x, out_grad)
 
 
 def erfinv(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -694,7 +694,7 @@ def erfinv(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.erfinv_op.infer((x,))
+    return registry.erfinv_op.forward_entry(x)
 
 
 def erfinv_grad(
@@ -704,7 +704,7 @@ def erfinv_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.erfinv_grad_op.infer((out, out_grad))
+    return registry.erfinv_grad_op.forward_entry(out, out_grad)
 
 
 def exp(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -712,7 +712,7 @@ def exp(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.exp_op.infer((x,))
+    return registry.exp_op.forward_entry(x)
 
 
 def exp_grad(
@@ -722,7 +722,7 @@ def exp_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.exp_grad_op.infer((out, out_grad))
+    return registry.exp_grad_op.forward_entry(out, out_grad)
 
 
 def expm1(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -730,7 +730,7 @@ def expm1(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.expm1_op.infer((x,))
+    return registry.expm1_op.forward_entry(x)
 
 
 def expm1_grad(
@@ -740,7 +740,7 @@ def expm1_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.expm1_grad_op.infer((out, out_grad))
+    return registry.expm1_grad_op.forward_entry(out, out_grad)
 
 
 def floor(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -748,7 +748,7 @@ def floor(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.floor_op.infer((x,))
+    return registry.floor_op.forward_entry(x)
 
 
 def floor_grad(out_grad: TensorSpec) -> Result[views.OutGradTensors, views.XGradTensors]:
@@ -756,7 +756,7 @@ def floor_grad(out_grad: TensorSpec) -> Result[views.OutGradTensors, views.XGrad
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.floor_grad_op.infer((out_grad,))
+    return registry.floor_grad_op.forward_entry(out_grad)
 
 
 def lgamma(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -764,7 +764,7 @@ def lgamma(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.lgamma_op.infer((x,))
+    return registry.lgamma_op.forward_entry(x)
 
 
 def lgamma_grad(
@@ -774,7 +774,7 @@ def lgamma_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.lgamma_grad_op.infer((x, out_grad))
+    return registry.lgamma_grad_op.forward_entry(x, out_grad)
 
 
 def log(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -782,7 +782,7 @@ def log(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.log_op.infer((x,))
+    return registry.log_op.forward_entry(x)
 
 
 def log_grad(
@@ -792,7 +792,7 @@ def log_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.log_grad_op.infer((x, out_grad))
+    return registry.log_grad_op.forward_entry(x, out_grad)
 
 
 def log10(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -800,7 +800,7 @@ def log10(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.log10_op.infer((x,))
+    return registry.log10_op.forward_entry(x)
 
 
 def log10_grad(
@@ -810,7 +810,7 @@ def log10_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.log10_grad_op.infer((x, out_grad))
+    return registry.log10_grad_op.forward_entry(x, out_grad)
 
 
 def log1p(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -818,7 +818,7 @@ def log1p(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.log1p_op.infer((x,))
+    return registry.log1p_op.forward_entry(x)
 
 
 def log1p_grad(
@@ -828,7 +828,7 @@ def log1p_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.log1p_grad_op.infer((x, out_grad))
+    return registry.log1p_grad_op.forward_entry(x, out_grad)
 
 
 def log2(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -836,7 +836,7 @@ def log2(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.log2_op.infer((x,))
+    return registry.log2_op.forward_entry(x)
 
 
 def log2_grad(
@@ -846,7 +846,7 @@ def log2_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.log2_grad_op.infer((x, out_grad))
+    return registry.log2_grad_op.forward_entry(x, out_grad)
 
 
 def logit(x: TensorSpec, eps: float = 1e-06) -> Result[views.XTensors, views.OutTensors]:
@@ -854,7 +854,7 @@ def logit(x: TensorSpec, eps: float = 1e-06) -> Result[views.XTensors, views.Out
 
     Rule: LogitInfoSpmd
     """
-    return registry.logit_op.infer((x, eps))
+    return registry.logit_op.forward_entry(x, eps)
 
 
 def logit_grad(
@@ -864,7 +864,7 @@ def logit_grad(
 
     Rule: LogitGradInfoSpmd
     """
-    return registry.logit_grad_op.infer((x, out_grad, eps))
+    return registry.logit_grad_op.forward_entry(x, out_grad, eps)
 
 
 def pow(x: TensorSpec, y: float = 1.0) -> Result[views.XTensors, views.OutTensors]:
@@ -872,7 +872,7 @@ def pow(x: TensorSpec, y: float = 1.0) -> Result[views.XTensors, views.OutTensor
 
     Rule: PowInferSpmd
     """
-    return registry.pow_op.infer((x, y))
+    return registry.pow_op.forward_entry(x, y)
 
 
 def pow_grad(
@@ -882,7 +882,7 @@ def pow_grad(
 
     Rule: PowGradInferSpmd
     """
-    return registry.pow_grad_op.infer((x, out_grad, y))
+    return registry.pow_grad_op.forward_entry(x, out_grad, y)
 
 
 def reciprocal(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -890,7 +890,7 @@ def reciprocal(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.reciprocal_op.infer((x,))
+    return registry.reciprocal_op.forward_entry(x)
 
 
 def reciprocal_grad(
@@ -900,7 +900,7 @@ def reciprocal_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.reciprocal_grad_op.infer((out, out_grad))
+    return registry.reciprocal_grad_op.forward_entry(out, out_grad)
 
 
 def round(x: TensorSpec, decimals: int = 0) -> Result[views.XTensors, views.OutTensors]:
@@ -908,7 +908,7 @@ def round(x: TensorSpec, decimals: int = 0) -> Result[views.XTensors, views.OutT
 
     Rule: RoundInfoSpmd
     """
-    return registry.round_op.infer((x, decimals))
+    return registry.round_op.forward_entry(x, decimals)
 
 
 def round_grad(out_grad: TensorSpec) -> Result[views.OutGradTensors, views.XGradTensors]:
@@ -916,7 +916,7 @@ def round_grad(out_grad: TensorSpec) -> Result[views.OutGradTensors, views.XGrad
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.round_grad_op.infer((out_grad,))
+    return registry.round_grad_op.forward_entry(out_grad)
 
 
 def rsqrt(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -924,7 +924,7 @@ def rsqrt(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.rsqrt_op.infer((x,))
+    return registry.rsqrt_op.forward_entry(x)
 
 
 def rsqrt_grad(
@@ -934,7 +934,7 @@ def rsqrt_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.rsqrt_grad_op.infer((out, out_grad))
+    return registry.rsqrt_grad_op.forward_entry(out, out_grad)
 
 
 def scale(
@@ -944,7 +944,7 @@ def scale(
 
     Rule: ScaleInferSpmd
     """
-    return registry.scale_op.infer((x, scale, bias, bias_after_scale))
+    return registry.scale_op.forward_entry(x, scale, bias, bias_after_scale)
 
 
 def scale_grad(
@@ -954,7 +954,7 @@ def scale_grad(
 
     Rule: ScaleGradInferSpmd
     """
-    return registry.scale_grad_op.infer((out_grad, scale))
+    return registry.scale_grad_op.forward_entry(out_grad, scale)
 
 
 def share_data(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -962,7 +962,7 @@ def share_data(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.share_data_op.infer((x,))
+    return registry.share_data_op.forward_entry(x)
 
 
 def share_data_(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -970,7 +970,7 @@ def share_data_(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.share_data__op.infer((x,))
+    return registry.share_data__op.forward_entry(x)
 
 
 def sign(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -978,7 +978,7 @@ def sign(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.sign_op.infer((x,))
+    return registry.sign_op.forward_entry(x)
 
 
 def sign_grad(out_grad: TensorSpec) -> Result[views.OutGradTensors, views.XGradTensors]:
@@ -986,7 +986,7 @@ def sign_grad(out_grad: TensorSpec) -> Result[views.OutGradTensors, views.XGradT
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.sign_grad_op.infer((out_grad,))
+    return registry.sign_grad_op.forward_entry(out_grad)
 
 
 def sin(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -994,7 +994,7 @@ def sin(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.sin_op.infer((x,))
+    return registry.sin_op.forward_entry(x)
 
 
 def sin_grad(
@@ -1004,7 +1004,7 @@ def sin_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.sin_grad_op.infer((x, out_grad))
+    return registry.sin_grad_op.forward_entry(x, out_grad)
 
 
 def sinh(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -1012,7 +1012,7 @@ def sinh(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.sinh_op.infer((x,))
+    return registry.sinh_op.forward_entry(x)
 
 
 def sinh_grad(
@@ -1022,7 +1022,7 @@ def sinh_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.sinh_grad_op.infer((x, out_grad))
+    return registry.sinh_grad_op.forward_entry(x, out_grad)
 
 
 def sqrt(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -1030,7 +1030,7 @@ def sqrt(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.sqrt_op.infer((x,))
+    return registry.sqrt_op.forward_entry(x)
 
 
 def sqrt_grad(
@@ -1040,7 +1040,7 @@ def sqrt_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.sqrt_grad_op.infer((out, out_grad))
+    return registry.sqrt_grad_op.forward_entry(out, out_grad)
 
 
 def square(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -1048,7 +1048,7 @@ def square(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.square_op.infer((x,))
+    return registry.square_op.forward_entry(x)
 
 
 def square_grad(
@@ -1058,7 +1058,7 @@ def square_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.square_grad_op.infer((x, out_grad))
+    return registry.square_grad_op.forward_entry(x, out_grad)
 
 
 def tan(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -1066,7 +1066,7 @@ def tan(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.tan_op.infer((x,))
+    return registry.tan_op.forward_entry(x)
 
 
 def tan_grad(
@@ -1076,7 +1076,7 @@ def tan_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.tan_grad_op.infer((x, out_grad))
+    return registry.tan_grad_op.forward_entry(x, out_grad)
 
 
 def trunc(input: TensorSpec) -> Result[views.InputTensors, views.OutTensors]:
@@ -1084,7 +1084,7 @@ def trunc(input: TensorSpec) -> Result[views.InputTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.trunc_op.infer((input,))
+    return registry.trunc_op.forward_entry(input)
 
 
 def trunc_grad(out_grad: TensorSpec) -> Result[views.OutGradTensors, views.InputGradTensors]:
@@ -1092,7 +1092,7 @@ def trunc_grad(out_grad: TensorSpec) -> Result[views.OutGradTensors, views.Input
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.trunc_grad_op.infer((out_grad,))
+    return registry.trunc_grad_op.forward_entry(out_grad)
 
 
 def celu(x: TensorSpec, alpha: float = 1.0) -> Result[views.XTensors, views.OutTensors]:
@@ -1100,7 +1100,7 @@ def celu(x: TensorSpec, alpha: float = 1.0) -> Result[views.XTensors, views.OutT
 
     Rule: CeluInfoSpmd
     """
-    return registry.celu_op.infer((x, alpha))
+    return registry.celu_op.forward_entry(x, alpha)
 
 
 def celu_grad(
@@ -1110,7 +1110,7 @@ def celu_grad(
 
     Rule: CeluGradInfoSpmd
     """
-    return registry.celu_grad_op.infer((x, out_grad, alpha))
+    return registry.celu_grad_op.forward_entry(x, out_grad, alpha)
 
 
 def elu(x: TensorSpec, alpha: float = 1.0) -> Result[views.XTensors, views.OutTensors]:
@@ -1118,7 +1118,7 @@ def elu(x: TensorSpec, alpha: float = 1.0) -> Result[views.XTensors, views.OutTe
 
     Rule: EluInfoSpmd
     """
-    return registry.elu_op.infer((x, alpha))
+    return registry.elu_op.forward_entry(x, alpha)
 
 
 def elu_grad(
@@ -1128,7 +1128,7 @@ def elu_grad(
 
     Rule: EluGradInfoSpmd
     """
-    return registry.elu_grad_op.infer((x, out, out_grad, alpha))
+    return registry.elu_grad_op.forward_entry(x, out, out_grad, alpha)
 
 
 def gelu(x: TensorSpec, approximate: bool = False) -> Result[views.XTensors, views.OutTensors]:
@@ -1136,7 +1136,7 @@ def gelu(x: TensorSpec, approximate: bool = False) -> Result[views.XTensors, vie
 
     Rule: GeluInferSpmd
     """
-    return registry.gelu_op.infer((x, approximate))
+    return registry.gelu_op.forward_entry(x, approximate)
 
 
 def gelu_grad(
@@ -1146,7 +1146,7 @@ def gelu_grad(
 
     Rule: GeluGradInferSpmd
     """
-    return registry.gelu_grad_op.infer((x, out_grad, approximate))
+    return registry.gelu_grad_op.forward_entry(x, out_grad, approximate)
 
 
 def hardshrink(x: TensorSpec, threshold: float = 0.5) -> Result[views.XTensors, views.OutTensors]:
@@ -1154,7 +1154,7 @@ def hardshrink(x: TensorSpec, threshold: float = 0.5) -> Result[views.XTensors, 
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.hardshrink_op.infer((x, threshold))
+    return registry.hardshrink_op.forward_entry(x, threshold)
 
 
 def hardshrink_grad(
@@ -1164,7 +1164,7 @@ def hardshrink_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.hardshrink_grad_op.infer((x, out_grad, threshold))
+    return registry.hardshrink_grad_op.forward_entry(x, out_grad, threshold)
 
 
 def hardsigmoid(
@@ -1174,7 +1174,7 @@ def hardsigmoid(
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.hardsigmoid_op.infer((x, slope, offset))
+    return registry.hardsigmoid_op.forward_entry(x, slope, offset)
 
 
 def hardsigmoid_grad(
@@ -1184,7 +1184,7 @@ def hardsigmoid_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.hardsigmoid_grad_op.infer((out, out_grad, slope, offset))
+    return registry.hardsigmoid_grad_op.forward_entry(out, out_grad, slope, offset)
 
 
 def hardswish(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -1192,7 +1192,7 @@ def hardswish(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.hardswish_op.infer((x,))
+    return registry.hardswish_op.forward_entry(x)
 
 
 def hardswish_grad(
@@ -1202,7 +1202,7 @@ def hardswish_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.hardswish_grad_op.infer((x, out_grad))
+    return registry.hardswish_grad_op.forward_entry(x, out_grad)
 
 
 def hardtanh(
@@ -1212,7 +1212,7 @@ def hardtanh(
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.hardtanh_op.infer((x, t_min, t_max))
+    return registry.hardtanh_op.forward_entry(x, t_min, t_max)
 
 
 def hardtanh_grad(
@@ -1222,7 +1222,7 @@ def hardtanh_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.hardtanh_grad_op.infer((x, out_grad, t_min, t_max))
+    return registry.hardtanh_grad_op.forward_entry(x, out_grad, t_min, t_max)
 
 
 def leaky_relu(
@@ -1232,7 +1232,7 @@ def leaky_relu(
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.leaky_relu_op.infer((x, negative_slope))
+    return registry.leaky_relu_op.forward_entry(x, negative_slope)
 
 
 def leaky_relu_grad(
@@ -1242,7 +1242,7 @@ def leaky_relu_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.leaky_relu_grad_op.infer((x, out_grad, negative_slope))
+    return registry.leaky_relu_grad_op.forward_entry(x, out_grad, negative_slope)
 
 
 def logsigmoid(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -1250,7 +1250,7 @@ def logsigmoid(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.logsigmoid_op.infer((x,))
+    return registry.logsigmoid_op.forward_entry(x)
 
 
 def logsigmoid_grad(
@@ -1260,7 +1260,7 @@ def logsigmoid_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.logsigmoid_grad_op.infer((x, out_grad))
+    return registry.logsigmoid_grad_op.forward_entry(x, out_grad)
 
 
 def mish(x: TensorSpec, lambda_: float = 20.0) -> Result[views.XTensors, views.OutTensors]:
@@ -1268,7 +1268,7 @@ def mish(x: TensorSpec, lambda_: float = 20.0) -> Result[views.XTensors, views.O
 
     Rule: MishInfoSpmd
     """
-    return registry.mish_op.infer((x, lambda_))
+    return registry.mish_op.forward_entry(x, lambda_)
 
 
 def mish_grad(
@@ -1278,7 +1278,7 @@ def mish_grad(
 
     Rule: MishGradInfoSpmd
     """
-    return registry.mish_grad_op.infer((x, out_grad, lambda_))
+    return registry.mish_grad_op.forward_entry(x, out_grad, lambda_)
 
 
 def relu(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -1286,7 +1286,7 @@ def relu(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.relu_op.infer((x,))
+    return registry.relu_op.forward_entry(x)
 
 
 def relu_grad(
@@ -1296,7 +1296,7 @@ def relu_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.relu_grad_op.infer((out, out_grad))
+    return registry.relu_grad_op.forward_entry(out, out_grad)
 
 
 def relu6(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -1304,7 +1304,7 @@ def relu6(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.relu6_op.infer((x,))
+    return registry.relu6_op.forward_entry(x)
 
 
 def relu6_grad(
@@ -1314,7 +1314,7 @@ def relu6_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.relu6_grad_op.infer((out, out_grad))
+    return registry.relu6_grad_op.forward_entry(out, out_grad)
 
 
 def selu(
@@ -1324,7 +1324,7 @@ def selu(
 
     Rule: SeluInfoSpmd
     """
-    return registry.selu_op.infer((x, scale, alpha))
+    return registry.selu_op.forward_entry(x, scale, alpha)
 
 
 def selu_grad(
@@ -1337,7 +1337,7 @@ def selu_grad(
 
     Rule: SeluGradInfoSpmd
     """
-    return registry.selu_grad_op.infer((out, out_grad, scale, alpha))
+    return registry.selu_grad_op.forward_entry(out, out_grad, scale, alpha)
 
 
 def sigmoid(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -1345,7 +1345,7 @@ def sigmoid(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.sigmoid_op.infer((x,))
+    return registry.sigmoid_op.forward_entry(x)
 
 
 def sigmoid_grad(
@@ -1355,7 +1355,7 @@ def sigmoid_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.sigmoid_grad_op.infer((out, out_grad))
+    return registry.sigmoid_grad_op.forward_entry(out, out_grad)
 
 
 def silu(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -1363,7 +1363,7 @@ def silu(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.silu_op.infer((x,))
+    return registry.silu_op.forward_entry(x)
 
 
 def silu_grad(
@@ -1373,7 +1373,7 @@ def silu_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.silu_grad_op.infer((x, out, out_grad))
+    return registry.silu_grad_op.forward_entry(x, out, out_grad)
 
 
 def softplus(
@@ -1383,7 +1383,7 @@ def softplus(
 
     Rule: SoftplusInfoSpmd
     """
-    return registry.softplus_op.infer((x, beta, threshold))
+    return registry.softplus_op.forward_entry(x, beta, threshold)
 
 
 def softplus_grad(
@@ -1393,7 +1393,7 @@ def softplus_grad(
 
     Rule: SoftplusGradInfoSpmd
     """
-    return registry.softplus_grad_op.infer((x, out_grad, beta, threshold))
+    return registry.softplus_grad_op.forward_entry(x, out_grad, beta, threshold)
 
 
 def softshrink(x: TensorSpec, threshold: float = 0.5) -> Result[views.XTensors, views.OutTensors]:
@@ -1401,7 +1401,7 @@ def softshrink(x: TensorSpec, threshold: float = 0.5) -> Result[views.XTensors, 
 
     Rule: SoftshrinkInfoSpmd
     """
-    return registry.softshrink_op.infer((x, threshold))
+    return registry.softshrink_op.forward_entry(x, threshold)
 
 
 def softshrink_grad(
@@ -1411,7 +1411,7 @@ def softshrink_grad(
 
     Rule: SoftshrinkGradInfoSpmd
     """
-    return registry.softshrink_grad_op.infer((x, out_grad, threshold))
+    return registry.softshrink_grad_op.forward_entry(x, out_grad, threshold)
 
 
 def softsign(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -1419,7 +1419,7 @@ def softsign(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.softsign_op.infer((x,))
+    return registry.softsign_op.forward_entry(x)
 
 
 def softsign_grad(
@@ -1429,7 +1429,7 @@ def softsign_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.softsign_grad_op.infer((x, out_grad))
+    return registry.softsign_grad_op.forward_entry(x, out_grad)
 
 
 def stanh(
@@ -1439,7 +1439,7 @@ def stanh(
 
     Rule: StanhInfoSpmd
     """
-    return registry.stanh_op.infer((x, scale_a, scale_b))
+    return registry.stanh_op.forward_entry(x, scale_a, scale_b)
 
 
 def stanh_grad(
@@ -1449,7 +1449,7 @@ def stanh_grad(
 
     Rule: StanhGradInfoSpmd
     """
-    return registry.stanh_grad_op.infer((x, out_grad, scale_a, scale_b))
+    return registry.stanh_grad_op.forward_entry(x, out_grad, scale_a, scale_b)
 
 
 def swiglu(x: TensorSpec, y: TensorSpec | None = None) -> Result[views.XYTensors, views.OutTensors]:
@@ -1457,7 +1457,7 @@ def swiglu(x: TensorSpec, y: TensorSpec | None = None) -> Result[views.XYTensors
 
     Rule: SwiGLUInferSpmd
     """
-    return registry.swiglu_op.infer((x, y))
+    return registry.swiglu_op.forward_entry(x, y)
 
 
 def swiglu_grad(
@@ -1467,7 +1467,7 @@ def swiglu_grad(
 
     Rule: SwiGLUGradInferSpmd
     """
-    return registry.swiglu_grad_op.infer((x, y, out_grad))
+    return registry.swiglu_grad_op.forward_entry(x, y, out_grad)
 
 
 def swish(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -1475,7 +1475,7 @@ def swish(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.swish_op.infer((x,))
+    return registry.swish_op.forward_entry(x)
 
 
 def swish_grad(
@@ -1485,7 +1485,7 @@ def swish_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.swish_grad_op.infer((x, out_grad))
+    return registry.swish_grad_op.forward_entry(x, out_grad)
 
 
 def tanh(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -1493,7 +1493,7 @@ def tanh(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.tanh_op.infer((x,))
+    return registry.tanh_op.forward_entry(x)
 
 
 def tanh_grad(
@@ -1503,7 +1503,7 @@ def tanh_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.tanh_grad_op.infer((out, out_grad))
+    return registry.tanh_grad_op.forward_entry(out, out_grad)
 
 
 def tanh_shrink(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -1511,7 +1511,7 @@ def tanh_shrink(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.tanh_shrink_op.infer((x,))
+    return registry.tanh_shrink_op.forward_entry(x)
 
 
 def tanh_shrink_grad(
@@ -1521,7 +1521,7 @@ def tanh_shrink_grad(
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.tanh_shrink_grad_op.infer((x, out_grad))
+    return registry.tanh_shrink_grad_op.forward_entry(x, out_grad)
 
 
 def thresholded_relu(
@@ -1531,7 +1531,7 @@ def thresholded_relu(
 
     Rule: ThresholdedReluInfoSpmd
     """
-    return registry.thresholded_relu_op.infer((x, threshold, value))
+    return registry.thresholded_relu_op.forward_entry(x, threshold, value)
 
 
 def thresholded_relu_grad(
@@ -1541,7 +1541,7 @@ def thresholded_relu_grad(
 
     Rule: ThresholdedReluGradInfoSpmd
     """
-    return registry.thresholded_relu_grad_op.infer((x, out_grad, threshold, value))
+    return registry.thresholded_relu_grad_op.forward_entry(x, out_grad, threshold, value)
 
 
 def add(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
@@ -1549,7 +1549,7 @@ def add(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTenso
 
     Rule: AddInferSpmd
     """
-    return registry.add_op.infer((x, y))
+    return registry.add_op.forward_entry(x, y)
 
 
 def add_grad(
@@ -1559,7 +1559,7 @@ def add_grad(
 
     Rule: ElementwiseBinaryGradInferSpmd
     """
-    return registry.add_grad_op.infer((x, y, out_grad, axis))
+    return registry.add_grad_op.forward_entry(x, y, out_grad, axis)
 
 
 def add_n(inputs: Sequence[TensorSpec]) -> Result[views.InputsTensors, views.OutTensors]:
@@ -1567,7 +1567,7 @@ def add_n(inputs: Sequence[TensorSpec]) -> Result[views.InputsTensors, views.Out
 
     Rule: AddNInferSpmd
     """
-    return registry.add_n_op.infer((inputs,))
+    return registry.add_n_op.forward_entry(inputs)
 
 
 def add_n_grad(
@@ -1577,7 +1577,7 @@ def add_n_grad(
 
     Rule: AddNGradInferSpmd
     """
-    return registry.add_n_grad_op.infer((inputs, out_grad))
+    return registry.add_n_grad_op.forward_entry(inputs, out_grad)
 
 
 def atan2(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
@@ -1585,7 +1585,7 @@ def atan2(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTen
 
     Rule: ElementwiseBinaryInferSpmd
     """
-    return registry.atan2_op.infer((x, y))
+    return registry.atan2_op.forward_entry(x, y)
 
 
 def atan2_grad(
@@ -1595,7 +1595,7 @@ def atan2_grad(
 
     Rule: ElementwiseBinaryGradInferSpmd
     """
-    return registry.atan2_grad_op.infer((x, y, out_grad))
+    return registry.atan2_grad_op.forward_entry(x, y, out_grad)
 
 
 def divide(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
@@ -1603,7 +1603,7 @@ def divide(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTe
 
     Rule: DivideInferSpmd
     """
-    return registry.divide_op.infer((x, y))
+    return registry.divide_op.forward_entry(x, y)
 
 
 def divide_grad(
@@ -1613,7 +1613,7 @@ def divide_grad(
 
     Rule: ElementwiseBinaryGradInferSpmd
     """
-    return registry.divide_grad_op.infer((x, y, out, out_grad, axis))
+    return registry.divide_grad_op.forward_entry(x, y, out, out_grad, axis)
 
 
 def elementwise_pow(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
@@ -1621,7 +1621,7 @@ def elementwise_pow(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, vi
 
     Rule: ElementwiseBinaryInferSpmd
     """
-    return registry.elementwise_pow_op.infer((x, y))
+    return registry.elementwise_pow_op.forward_entry(x, y)
 
 
 def elementwise_pow_grad(
@@ -1631,7 +1631,7 @@ def elementwise_pow_grad(
 
     Rule: ElementwiseBinaryGradInferSpmd
     """
-    return registry.elementwise_pow_grad_op.infer((x, y, out_grad))
+    return registry.elementwise_pow_grad_op.forward_entry(x, y, out_grad)
 
 
 def floor_divide(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
@@ -1639,7 +1639,7 @@ def floor_divide(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views
 
     Rule: ElementwiseBinaryInferSpmd
     """
-    return registry.floor_divide_op.infer((x, y))
+    return registry.floor_divide_op.forward_entry(x, y)
 
 
 def fmax(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
@@ -1647,7 +1647,7 @@ def fmax(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTens
 
     Rule: ElementwiseBinaryInferSpmd
     """
-    return registry.fmax_op.infer((x, y))
+    return registry.fmax_op.forward_entry(x, y)
 
 
 def fmax_grad(
@@ -1657,7 +1657,7 @@ def fmax_grad(
 
     Rule: ElementwiseBinaryGradInferSpmd
     """
-    return registry.fmax_grad_op.infer((x, y, out_grad))
+    return registry.fmax_grad_op.forward_entry(x, y, out_grad)
 
 
 def fmin(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
@@ -1665,7 +1665,7 @@ def fmin(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTens
 
     Rule: ElementwiseBinaryInferSpmd
     """
-    return registry.fmin_op.infer((x, y))
+    return registry.fmin_op.forward_entry(x, y)
 
 
 def fmin_grad(
@@ -1675,7 +1675,7 @@ def fmin_grad(
 
     Rule: ElementwiseBinaryGradInferSpmd
     """
-    return registry.fmin_grad_op.infer((x, y, out_grad))
+    return registry.fmin_grad_op.forward_entry(x, y, out_grad)
 
 
 def heaviside(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
@@ -1683,7 +1683,7 @@ def heaviside(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.Ou
 
     Rule: ElementwiseBinaryInferSpmd
     """
-    return registry.heaviside_op.infer((x, y))
+    return registry.heaviside_op.forward_entry(x, y)
 
 
 def heaviside_grad(
@@ -1693,7 +1693,7 @@ def heaviside_grad(
 
     Rule: ElementwiseBinaryGradInferSpmd
     """
-    return registry.heaviside_grad_op.infer((x, y, out_grad))
+    return registry.heaviside_grad_op.forward_entry(x, y, out_grad)
 
 
 def maximum(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
@@ -1701,7 +1701,7 @@ def maximum(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutT
 
     Rule: ElementwiseBinaryInferSpmd
     """
-    return registry.maximum_op.infer((x, y))
+    return registry.maximum_op.forward_entry(x, y)
 
 
 def maximum_grad(
@@ -1711,7 +1711,7 @@ def maximum_grad(
 
     Rule: ElementwiseBinaryGradInferSpmd
     """
-    return registry.maximum_grad_op.infer((x, y, out_grad))
+    return registry.maximum_grad_op.forward_entry(x, y, out_grad)
 
 
 def minimum(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
@@ -1719,7 +1719,7 @@ def minimum(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutT
 
     Rule: ElementwiseBinaryInferSpmd
     """
-    return registry.minimum_op.infer((x, y))
+    return registry.minimum_op.forward_entry(x, y)
 
 
 def minimum_grad(
@@ -1729,7 +1729,7 @@ def minimum_grad(
 
     Rule: ElementwiseBinaryGradInferSpmd
     """
-    return registry.minimum_grad_op.infer((x, y, out_grad))
+    return registry.minimum_grad_op.forward_entry(x, y, out_grad)
 
 
 def multiply(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
@@ -1737,7 +1737,7 @@ def multiply(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.Out
 
     Rule: ElementwiseBinaryWithPartialInferSpmd
     """
-    return registry.multiply_op.infer((x, y))
+    return registry.multiply_op.forward_entry(x, y)
 
 
 def multiply_grad(
@@ -1747,7 +1747,7 @@ def multiply_grad(
 
     Rule: ElementwiseBinaryGradInferSpmd
     """
-    return registry.multiply_grad_op.infer((x, y, out_grad, axis))
+    return registry.multiply_grad_op.forward_entry(x, y, out_grad, axis)
 
 
 def remainder(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
@@ -1755,7 +1755,7 @@ def remainder(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.Ou
 
     Rule: ElementwiseBinaryInferSpmd
     """
-    return registry.remainder_op.infer((x, y))
+    return registry.remainder_op.forward_entry(x, y)
 
 
 def remainder_grad(
@@ -1765,7 +1765,7 @@ def remainder_grad(
 
     Rule: ElementwiseBinaryGradInferSpmd
     """
-    return registry.remainder_grad_op.infer((x, y, out_grad))
+    return registry.remainder_grad_op.forward_entry(x, y, out_grad)
 
 
 def subtract(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
@@ -1773,7 +1773,7 @@ def subtract(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.Out
 
     Rule: AddInferSpmd
     """
-    return registry.subtract_op.infer((x, y))
+    return registry.subtract_op.forward_entry(x, y)
 
 
 def subtract_grad(
@@ -1783,7 +1783,7 @@ def subtract_grad(
 
     Rule: ElementwiseBinaryGradInferSpmd
     """
-    return registry.subtract_grad_op.infer((x, y, out_grad, axis))
+    return registry.subtract_grad_op.forward_entry(x, y, out_grad, axis)
 
 
 def trunc_divide(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
@@ -1791,7 +1791,7 @@ def trunc_divide(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views
 
     Rule: ElementwiseBinaryInferSpmd
     """
-    return registry.trunc_divide_op.infer((x, y))
+    return registry.trunc_divide_op.forward_entry(x, y)
 
 
 def where(
@@ -1801,7 +1801,7 @@ def where(
 
     Rule: WhereInferSpmd
     """
-    return registry.where_op.infer((condition, x, y))
+    return registry.where_op.forward_entry(condition, x, y)
 
 
 def where_grad(
@@ -1811,7 +1811,7 @@ def where_grad(
 
     Rule: WhereGradInferSpmd
     """
-    return registry.where_grad_op.infer((condition, x, y, out_grad))
+    return registry.where_grad_op.forward_entry(condition, x, y, out_grad)
 
 
 def equal(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
@@ -1819,7 +1819,7 @@ def equal(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTen
 
     Rule: ElementwiseBinaryInferSpmd
     """
-    return registry.equal_op.infer((x, y))
+    return registry.equal_op.forward_entry(x, y)
 
 
 def greater_equal(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
@@ -1827,7 +1827,7 @@ def greater_equal(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, view
 
     Rule: ElementwiseBinaryInferSpmd
     """
-    return registry.greater_equal_op.infer((x, y))
+    return registry.greater_equal_op.forward_entry(x, y)
 
 
 def greater_than(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
@@ -1835,7 +1835,7 @@ def greater_than(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views
 
     Rule: ElementwiseBinaryInferSpmd
     """
-    return registry.greater_than_op.infer((x, y))
+    return registry.greater_than_op.forward_entry(x, y)
 
 
 def less_equal(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
@@ -1843,7 +1843,7 @@ def less_equal(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.O
 
     Rule: ElementwiseBinaryInferSpmd
     """
-    return registry.less_equal_op.infer((x, y))
+    return registry.less_equal_op.forward_entry(x, y)
 
 
 def less_than(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
@@ -1851,7 +1851,7 @@ def less_than(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.Ou
 
     Rule: ElementwiseBinaryInferSpmd
     """
-    return registry.less_than_op.infer((x, y))
+    return registry.less_than_op.forward_entry(x, y)
 
 
 def not_equal(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
@@ -1859,7 +1859,7 @@ def not_equal(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.Ou
 
     Rule: ElementwiseBinaryInferSpmd
     """
-    return registry.not_equal_op.infer((x, y))
+    return registry.not_equal_op.forward_entry(x, y)
 
 
 def logical_and(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
@@ -1867,7 +1867,7 @@ def logical_and(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.
 
     Rule: ElementwiseBinaryInferSpmd
     """
-    return registry.logical_and_op.infer((x, y))
+    return registry.logical_and_op.forward_entry(x, y)
 
 
 def logical_not(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -1875,7 +1875,7 @@ def logical_not(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.logical_not_op.infer((x,))
+    return registry.logical_not_op.forward_entry(x)
 
 
 def logical_or(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
@@ -1883,7 +1883,7 @@ def logical_or(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.O
 
     Rule: ElementwiseBinaryInferSpmd
     """
-    return registry.logical_or_op.infer((x, y))
+    return registry.logical_or_op.forward_entry(x, y)
 
 
 def logical_xor(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
@@ -1891,7 +1891,7 @@ def logical_xor(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.
 
     Rule: ElementwiseBinaryInferSpmd
     """
-    return registry.logical_xor_op.infer((x, y))
+    return registry.logical_xor_op.forward_entry(x, y)
 
 
 def bitwise_and(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
@@ -1899,7 +1899,7 @@ def bitwise_and(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.
 
     Rule: ElementwiseBinaryInferSpmd
     """
-    return registry.bitwise_and_op.infer((x, y))
+    return registry.bitwise_and_op.forward_entry(x, y)
 
 
 def bitwise_not(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -1907,7 +1907,7 @@ def bitwise_not(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: ElementwiseUnaryInferSpmd
     """
-    return registry.bitwise_not_op.infer((x,))
+    return registry.bitwise_not_op.forward_entry(x)
 
 
 def bitwise_or(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
@@ -1915,7 +1915,7 @@ def bitwise_or(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.O
 
     Rule: ElementwiseBinaryInferSpmd
     """
-    return registry.bitwise_or_op.infer((x, y))
+    return registry.bitwise_or_op.forward_entry(x, y)
 
 
 def bitwise_xor(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
@@ -1923,7 +1923,7 @@ def bitwise_xor(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.
 
     Rule: ElementwiseBinaryInferSpmd
     """
-    return registry.bitwise_xor_op.infer((x, y))
+    return registry.bitwise_xor_op.forward_entry(x, y)
 
 
 def bernoulli(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -1931,7 +1931,7 @@ def bernoulli(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: RandomUnaryInferSpmd
     """
-    return registry.bernoulli_op.infer((x,))
+    return registry.bernoulli_op.forward_entry(x)
 
 
 def dropout(
@@ -1947,7 +1947,7 @@ def dropout(
 
     Rule: DropoutFwdInferSpmd
     """
-    return registry.dropout_op.infer((x, seed_tensor, p, is_test, mode, seed, fix_seed))
+    return registry.dropout_op.forward_entry(x, seed_tensor, p, is_test, mode, seed, fix_seed)
 
 
 def dropout_grad(
@@ -1961,7 +1961,7 @@ def dropout_grad(
 
     Rule: DropoutBwdInferSpmd
     """
-    return registry.dropout_grad_op.infer((mask, out_grad, p, is_test, mode))
+    return registry.dropout_grad_op.forward_entry(mask, out_grad, p, is_test, mode)
 
 
 def fused_dropout_add(
@@ -1978,8 +1978,8 @@ def fused_dropout_add(
 
     Rule: FusedDropoutAddSpmd
     """
-    return registry.fused_dropout_add_op.infer(
-        (x, y, seed_tensor, p, is_test, mode, seed, fix_seed)
+    return registry.fused_dropout_add_op.forward_entry(
+        x, y, seed_tensor, p, is_test, mode, seed, fix_seed
     )
 
 
@@ -1995,8 +1995,8 @@ def fused_dropout_add_grad(
 
     Rule: FusedDropoutAddGradInferSpmd
     """
-    return registry.fused_dropout_add_grad_op.infer(
-        (seed_offset, out_grad, p, is_test, mode, fix_seed)
+    return registry.fused_dropout_add_grad_op.forward_entry(
+        seed_offset, out_grad, p, is_test, mode, fix_seed
     )
 
 
@@ -2005,7 +2005,7 @@ def poisson(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: RandomUnaryInferSpmd
     """
-    return registry.poisson_op.infer((x,))
+    return registry.poisson_op.forward_entry(x)
 
 
 def poisson_grad(out_grad: TensorSpec) -> Result[views.OutGradTensors, views.XGradTensors]:
@@ -2013,7 +2013,7 @@ def poisson_grad(out_grad: TensorSpec) -> Result[views.OutGradTensors, views.XGr
 
     Rule: ElementwiseUnaryGradInferSpmd
     """
-    return registry.poisson_grad_op.infer((out_grad,))
+    return registry.poisson_grad_op.forward_entry(out_grad)
 
 
 def arange(
@@ -2033,7 +2033,7 @@ def empty_like(
 
     Rule: EmptyLikeInferSpmd
     """
-    return registry.empty_like_op.infer((x, dtype, place))
+    return registry.empty_like_op.forward_entry(x, dtype, place)
 
 
 def fill(x: TensorSpec, value: float = 0.0) -> Result[views.XTensors, views.OutTensors]:
@@ -2041,7 +2041,7 @@ def fill(x: TensorSpec, value: float = 0.0) -> Result[views.XTensors, views.OutT
 
     Rule: FillInferSpmd
     """
-    return registry.fill_op.infer((x, value))
+    return registry.fill_op.forward_entry(x, value)
 
 
 def fill_grad(
@@ -2051,7 +2051,7 @@ def fill_grad(
 
     Rule: FillGradInferSpmd
     """
-    return registry.fill_grad_op.infer((out_grad, value))
+    return registry.fill_grad_op.forward_entry(out_grad, value)
 
 
 def full(
@@ -2071,7 +2071,7 @@ def full_like(
 
     Rule: FullLikeInferSpmd
     """
-    return registry.full_like_op.infer((x, value, dtype, place))
+    return registry.full_like_op.forward_entry(x, value, dtype, place)
 
 
 def numel(x: TensorSpec) -> Result[views.XTensors, views.SizeTensors]:
@@ -2079,7 +2079,7 @@ def numel(x: TensorSpec) -> Result[views.XTensors, views.SizeTensors]:
 
     Rule: NumelInferSpmd
     """
-    return registry.numel_op.infer((x,))
+    return registry.numel_op.forward_entry(x)
 
 
 def bmm(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTensors]:
@@ -2087,7 +2087,7 @@ def bmm(x: TensorSpec, y: TensorSpec) -> Result[views.XYTensors2, views.OutTenso
 
     Rule: BmmInferSpmd
     """
-    return registry.bmm_op.infer((x, y))
+    return registry.bmm_op.forward_entry(x, y)
 
 
 def bmm_grad(
@@ -2097,7 +2097,7 @@ def bmm_grad(
 
     Rule: BmmGradInferSpmd
     """
-    return registry.bmm_grad_op.infer((x, y, out_grad))
+    return registry.bmm_grad_op.forward_entry(x, y, out_grad)
 
 
 def cholesky(x: TensorSpec, upper: bool = False) -> Result[views.XTensors, views.OutTensors]:
@@ -2105,7 +2105,7 @@ def cholesky(x: TensorSpec, upper: bool = False) -> Result[views.XTensors, views
 
     It has no rule, so every tensor is replicated.
     """
-    return registry.cholesky_op.infer((x, upper))
+    return registry.cholesky_op.forward_entry(x, upper)
 
 
 def cholesky_grad(
@@ -2115,7 +2115,7 @@ def cholesky_grad(
 
     It has no rule, so every tensor is replicated.
     """
-    return registry.cholesky_grad_op.infer((out, out_grad, upper))
+    return registry.cholesky_grad_op.forward_entry(out, out_grad, upper)
 
 
 def einsum(
@@ -2125,7 +2125,7 @@ def einsum(
 
     Rule: EinsumInferSpmd
     """
-    return registry.einsum_op.infer((x, equation))
+    return registry.einsum_op.forward_entry(x, equation)
 
 
 def einsum_grad(
@@ -2138,7 +2138,7 @@ def einsum_grad(
 
     Rule: EinsumGradInferSpmd
     """
-    return registry.einsum_grad_op.infer((x, inner_cache, out_grad, equation))
+    return registry.einsum_grad_op.forward_entry(x, inner_cache, out_grad, equation)
 
 
 def fused_gemm_epilogue(
@@ -2153,7 +2153,7 @@ def fused_gemm_epilogue(
 
     Rule: FusedGemmEpilogueInferSpmd
     """
-    return registry.fused_gemm_epilogue_op.infer((x, y, bias, trans_x, trans_y, activation))
+    return registry.fused_gemm_epilogue_op.forward_entry(x, y, bias, trans_x, trans_y, activation)
 
 
 def fused_gemm_epilogue_grad(
@@ -2169,8 +2169,8 @@ def fused_gemm_epilogue_grad(
 
     Rule: FusedGemmEpilogueGradInferSpmd
     """
-    return registry.fused_gemm_epilogue_grad_op.infer(
-        (x, y, reserve_space, out_grad, trans_x, trans_y, activation)
+    return registry.fused_gemm_epilogue_grad_op.forward_entry(
+        x, y, reserve_space, out_grad, trans_x, trans_y, activation
     )
 
 
@@ -2186,8 +2186,8 @@ def fused_linear_param_grad_add(
 
     Rule: FusedLinearParamGradAddInferSpmd
     """
-    return registry.fused_linear_param_grad_add_op.infer(
-        (x, dout, dweight, dbias, multi_precision, has_bias)
+    return registry.fused_linear_param_grad_add_op.forward_entry(
+        x, dout, dweight, dbias, multi_precision, has_bias
     )
 
 
@@ -2196,7 +2196,7 @@ def inverse(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     It has no rule, so every tensor is replicated.
     """
-    return registry.inverse_op.infer((x,))
+    return registry.inverse_op.forward_entry(x)
 
 
 def inverse_grad(
@@ -2206,7 +2206,7 @@ def inverse_grad(
 
     It has no rule, so every tensor is replicated.
     """
-    return registry.inverse_grad_op.infer((out, out_grad))
+    return registry.inverse_grad_op.forward_entry(out, out_grad)
 
 
 def linear_v2(
@@ -2216,7 +2216,7 @@ def linear_v2(
 
     Rule: LinearV2InferSpmd
     """
-    return registry.linear_v2_op.infer((input, weight, bias, transpose_weight))
+    return registry.linear_v2_op.forward_entry(input, weight, bias, transpose_weight)
 
 
 def linear_v2_grad(
@@ -2230,7 +2230,7 @@ def linear_v2_grad(
 
     Rule: LinearV2GradInferSpmd
     """
-    return registry.linear_v2_grad_op.infer((input, weight, bias, out_grad, transpose_weight))
+    return registry.linear_v2_grad_op.forward_entry(input, weight, bias, out_grad, transpose_weight)
 
 
 def matmul(
@@ -2240,7 +2240,7 @@ def matmul(
 
     Rule: MatmulInferSpmd
     """
-    return registry.matmul_op.infer((x, y, transpose_x, transpose_y))
+    return registry.matmul_op.forward_entry(x, y, transpose_x, transpose_y)
 
 
 def matmul_grad(
@@ -2254,7 +2254,7 @@ def matmul_grad(
 
     Rule: MatmulGradInferSpmd
     """
-    return registry.matmul_grad_op.infer((x, y, out_grad, transpose_x, transpose_y))
+    return registry.matmul_grad_op.forward_entry(x, y, out_grad, transpose_x, transpose_y)
 
 
 def all(
@@ -2264,7 +2264,7 @@ def all(
 
     Rule: ReductionAllInferSpmdDynamic
     """
-    return registry.all_op.infer((x, axis, keepdim))
+    return registry.all_op.forward_entry(x, axis, keepdim)
 
 
 def amax(
@@ -2274,7 +2274,7 @@ def amax(
 
     Rule: ReductionAmaxInferSpmd
     """
-    return registry.amax_op.infer((x, axis, keepdim))
+    return registry.amax_op.forward_entry(x, axis, keepdim)
 
 
 def amax_grad(
@@ -2289,7 +2289,7 @@ def amax_grad(
 
     Rule: ReductionGradInferSpmd
     """
-    return registry.amax_grad_op.infer((x, out, out_grad, axis, keepdim, reduce_all))
+    return registry.amax_grad_op.forward_entry(x, out, out_grad, axis, keepdim, reduce_all)
 
 
 def amin(
@@ -2299,7 +2299,7 @@ def amin(
 
     Rule: ReductionAminInferSpmd
     """
-    return registry.amin_op.infer((x, axis, keepdim))
+    return registry.amin_op.forward_entry(x, axis, keepdim)
 
 
 def amin_grad(
@@ -2314,7 +2314,7 @@ def amin_grad(
 
     Rule: ReductionGradInferSpmd
     """
-    return registry.amin_grad_op.infer((x, out, out_grad, axis, keepdim, reduce_all))
+    return registry.amin_grad_op.forward_entry(x, out, out_grad, axis, keepdim, reduce_all)
 
 
 def any(
@@ -2324,7 +2324,7 @@ def any(
 
     Rule: ReductionAnyInferSpmdDynamic
     """
-    return registry.any_op.infer((x, axis, keepdim))
+    return registry.any_op.forward_entry(x, axis, keepdim)
 
 
 def frobenius_norm(
@@ -2334,7 +2334,7 @@ def frobenius_norm(
 
     Rule: FrobeniusNormInferSpmd
     """
-    return registry.frobenius_norm_op.infer((x, axis, keep_dim, reduce_all))
+    return registry.frobenius_norm_op.forward_entry(x, axis, keep_dim, reduce_all)
 
 
 def frobenius_norm_grad(
@@ -2349,7 +2349,9 @@ def frobenius_norm_grad(
 
     Rule: ReductionGradInferSpmd
     """
-    return registry.frobenius_norm_grad_op.infer((x, out, out_grad, axis, keep_dim, reduce_all))
+    return registry.frobenius_norm_grad_op.forward_entry(
+        x, out, out_grad, axis, keep_dim, reduce_all
+    )
 
 
 def logsumexp(
@@ -2359,7 +2361,7 @@ def logsumexp(
 
     Rule: LogSumExpInferSpmd
     """
-    return registry.logsumexp_op.infer((x, axis, keepdim, reduce_all))
+    return registry.logsumexp_op.forward_entry(x, axis, keepdim, reduce_all)
 
 
 def logsumexp_grad(
@@ -2374,7 +2376,7 @@ def logsumexp_grad(
 
     Rule: LogSumExpGradInferSpmd
     """
-    return registry.logsumexp_grad_op.infer((x, out, out_grad, axis, keepdim, reduce_all))
+    return registry.logsumexp_grad_op.forward_entry(x, out, out_grad, axis, keepdim, reduce_all)
 
 
 def max(
@@ -2384,7 +2386,7 @@ def max(
 
     Rule: ReductionMaxInferSpmdDynamic
     """
-    return registry.max_op.infer((x, axis, keepdim))
+    return registry.max_op.forward_entry(x, axis, keepdim)
 
 
 def max_grad(
@@ -2399,7 +2401,7 @@ def max_grad(
 
     Rule: ReductionGradInferSpmd
     """
-    return registry.max_grad_op.infer((x, out, out_grad, axis, keepdim, reduce_all))
+    return registry.max_grad_op.forward_entry(x, out, out_grad, axis, keepdim, reduce_all)
 
 
 def mean(
@@ -2409,7 +2411,7 @@ def mean(
 
     Rule: ReductionMeanInferSpmdDynamic
     """
-    return registry.mean_op.infer((x, axis, keepdim))
+    return registry.mean_op.forward_entry(x, axis, keepdim)
 
 
 def mean_grad(
@@ -2423,7 +2425,7 @@ def mean_grad(
 
     Rule: ReductionGradInferSpmd
     """
-    return registry.mean_grad_op.infer((x, out_grad, axis, keepdim, reduce_all))
+    return registry.mean_grad_op.forward_entry(x, out_grad, axis, keepdim, reduce_all)
 
 
 def mean_all(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -2431,7 +2433,7 @@ def mean_all(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: MeanAllInferSpmd
     """
-    return registry.mean_all_op.infer((x,))
+    return registry.mean_all_op.forward_entry(x)
 
 
 def mean_all_grad(
@@ -2441,7 +2443,7 @@ def mean_all_grad(
 
     Rule: MeanAllGradInferSpmd
     """
-    return registry.mean_all_grad_op.infer((x, out_grad))
+    return registry.mean_all_grad_op.forward_entry(x, out_grad)
 
 
 def min(
@@ -2451,7 +2453,7 @@ def min(
 
     Rule: ReductionMinInferSpmdDynamic
     """
-    return registry.min_op.infer((x, axis, keepdim))
+    return registry.min_op.forward_entry(x, axis, keepdim)
 
 
 def min_grad(
@@ -2466,7 +2468,7 @@ def min_grad(
 
     Rule: ReductionGradInferSpmd
     """
-    return registry.min_grad_op.infer((x, out, out_grad, axis, keepdim, reduce_all))
+    return registry.min_grad_op.forward_entry(x, out, out_grad, axis, keepdim, reduce_all)
 
 
 def nansum(
@@ -2476,7 +2478,7 @@ def nansum(
 
     Rule: NanSumInferSpmd
     """
-    return registry.nansum_op.infer((x, axis, dtype, keepdim))
+    return registry.nansum_op.forward_entry(x, axis, dtype, keepdim)
 
 
 def nansum_grad(
@@ -2490,7 +2492,7 @@ def nansum_grad(
 
     Rule: ReductionGradInferSpmd
     """
-    return registry.nansum_grad_op.infer((x, out_grad, axis, keepdim, reduce_all))
+    return registry.nansum_grad_op.forward_entry(x, out_grad, axis, keepdim, reduce_all)
 
 
 def p_norm(
@@ -2505,7 +2507,7 @@ def p_norm(
 
     Rule: PNormInferSpmd
     """
-    return registry.p_norm_op.infer((x, porder, axis, epsilon, keepdim, asvector))
+    return registry.p_norm_op.forward_entry(x, porder, axis, epsilon, keepdim, asvector)
 
 
 def p_norm_grad(
@@ -2522,8 +2524,8 @@ def p_norm_grad(
 
     Rule: PNormGradInferSpmd
     """
-    return registry.p_norm_grad_op.infer(
-        (x, out, out_grad, porder, axis, epsilon, keepdim, asvector)
+    return registry.p_norm_grad_op.forward_entry(
+        x, out, out_grad, porder, axis, epsilon, keepdim, asvector
     )
 
 
@@ -2534,7 +2536,7 @@ def prod(
 
     Rule: ReductionProdInferSpmd
     """
-    return registry.prod_op.infer((x, axis, keepdim, reduce_all))
+    return registry.prod_op.forward_entry(x, axis, keepdim, reduce_all)
 
 
 def prod_grad(
@@ -2549,7 +2551,7 @@ def prod_grad(
 
     Rule: ReductionGradInferSpmd
     """
-    return registry.prod_grad_op.infer((x, out, out_grad, axis, keepdim, reduce_all))
+    return registry.prod_grad_op.forward_entry(x, out, out_grad, axis, keepdim, reduce_all)
 
 
 def squared_l2_norm(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -2557,7 +2559,7 @@ def squared_l2_norm(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 
     Rule: SquaredL2NormInferSpmd
     """
-    return registry.squared_l2_norm_op.infer((x,))
+    return registry.squared_l2_norm_op.forward_entry(x)
 
 
 def squared_l2_norm_grad(
@@ -2567,7 +2569,7 @@ def squared_l2_norm_grad(
 
     Rule: SquaredL2NormGradInferSpmd
     """
-    return registry.squared_l2_norm_grad_op.infer((x, out_grad))
+    return registry.squared_l2_norm_grad_op.forward_entry(x, out_grad)
 
 
 def sum(
@@ -2577,7 +2579,7 @@ def sum(
 
     Rule: ReductionSumInferSpmdDynamic
     """
-    return registry.sum_op.infer((x, axis, dtype, keepdim))
+    return registry.sum_op.forward_entry(x, axis, dtype, keepdim)
 
 
 def sum_grad(
@@ -2591,7 +2593,7 @@ def sum_grad(
 
     Rule: ReductionGradInferSpmd
     """
-    return registry.sum_grad_op.infer((x, out_grad, axis, keepdim, reduce_all))
+    return registry.sum_grad_op.forward_entry(x, out_grad, axis, keepdim, reduce_all)
 
 
 def argmax(
@@ -2605,7 +2607,7 @@ def argmax(
 
     Rule: ArgMaxInferSpmdDynamic
     """
-    return registry.argmax_op.infer((x, axis, keepdims, flatten, dtype))
+    return registry.argmax_op.forward_entry(x, axis, keepdims, flatten, dtype)
 
 
 def argmin(
@@ -2619,7 +2621,7 @@ def argmin(
 
     Rule: ArgMinInferSpmdDynamic
     """
-    return registry.argmin_op.infer((x, axis, keepdims, flatten, dtype))
+    return registry.argmin_op.forward_entry(x, axis, keepdims, flatten, dtype)
 
 
 def argsort(
@@ -2629,7 +2631,7 @@ def argsort(
 
     Rule: ArgSortInferSpmd
     """
-    return registry.argsort_op.infer((x, axis, descending, stable))
+    return registry.argsort_op.forward_entry(x, axis, descending, stable)
 
 
 def argsort_grad(
@@ -2644,7 +2646,7 @@ def argsort_grad(
 
     Rule: ArgSortGradInferSpmd
     """
-    return registry.argsort_grad_op.infer((indices, x, out_grad, axis, descending, stable))
+    return registry.argsort_grad_op.forward_entry(indices, x, out_grad, axis, descending, stable)
 
 
 def cummax(
@@ -2654,7 +2656,7 @@ def cummax(
 
     Rule: CummaxInferSpmd
     """
-    return registry.cummax_op.infer((x, axis, dtype))
+    return registry.cummax_op.forward_entry(x, axis, dtype)
 
 
 def cummax_grad(
@@ -2668,7 +2670,7 @@ def cummax_grad(
 
     Rule: CummaxGradInferSpmd
     """
-    return registry.cummax_grad_op.infer((x, indices, out_grad, axis, dtype))
+    return registry.cummax_grad_op.forward_entry(x, indices, out_grad, axis, dtype)
 
 
 def cummin(
@@ -2678,7 +2680,7 @@ def cummin(
 
     Rule: CumminInferSpmd
     """
-    return registry.cummin_op.infer((x, axis, dtype))
+    return registry.cummin_op.forward_entry(x, axis, dtype)
 
 
 def cummin_grad(
@@ -2692,7 +2694,7 @@ def cummin_grad(
 
     Rule: CumminGradInferSpmd
     """
-    return registry.cummin_grad_op.infer((x, indices, out_grad, axis, dtype))
+    return registry.cummin_grad_op.forward_entry(x, indices, out_grad, axis, dtype)
 
 
 def cumsum(
@@ -2706,7 +2708,7 @@ def cumsum(
 
     Rule: CumSumInferSpmdDynamic
     """
-    return registry.cumsum_op.infer((x, axis, flatten, exclusive, reverse))
+    return registry.cumsum_op.forward_entry(x, axis, flatten, exclusive, reverse)
 
 
 def cumsum_grad(
@@ -2721,7 +2723,7 @@ def cumsum_grad(
 
     Rule: CumSumGradInferSpmd
     """
-    return registry.cumsum_grad_op.infer((x, out_grad, axis, flatten, exclusive, reverse))
+    return registry.cumsum_grad_op.forward_entry(x, out_grad, axis, flatten, exclusive, reverse)
 
 
 def nonzero(condition: TensorSpec) -> Result[views.ConditionTensors, views.OutTensors]:
@@ -2729,7 +2731,7 @@ def nonzero(condition: TensorSpec) -> Result[views.ConditionTensors, views.OutTe
 
     Rule: NonZeroInferSpmd
     """
-    return registry.nonzero_op.infer((condition,))
+    return registry.nonzero_op.forward_entry(condition)
 
 
 def topk(
@@ -2739,7 +2741,7 @@ def topk(
 
     Rule: TopkInferSpmdDynamic
     """
-    return registry.topk_op.infer((x, k, axis, largest, sorted))
+    return registry.topk_op.forward_entry(x, k, axis, largest, sorted)
 
 
 def topk_grad(
@@ -2755,7 +2757,7 @@ def topk_grad(
 
     Rule: TopkGradInferSpmdDynamic
     """
-    return registry.topk_grad_op.infer((x, indices, out_grad, k, axis, largest, sorted))
+    return registry.topk_grad_op.forward_entry(x, indices, out_grad, k, axis, largest, sorted)
 
 
 def unique(
@@ -2770,7 +2772,9 @@ def unique(
 
     Rule: UniqueInferSpmd
     """
-    return registry.unique_op.infer((x, return_index, return_inverse, return_counts, axis, dtype))
+    return registry.unique_op.forward_entry(
+        x, return_index, return_inverse, return_counts, axis, dtype
+    )
 
 
 def c_softmax_with_cross_entropy(
@@ -2785,8 +2789,8 @@ def c_softmax_with_cross_entropy(
 
     Rule: CSoftmaxWithCrossEntropyInferSpmd
     """
-    return registry.c_softmax_with_cross_entropy_op.infer(
-        (logits, label, ignore_index, ring_id, rank, nranks)
+    return registry.c_softmax_with_cross_entropy_op.forward_entry(
+        logits, label, ignore_index, ring_id, rank, nranks
     )
 
 
@@ -2803,8 +2807,8 @@ def c_softmax_with_cross_entropy_grad(
 
     Rule: CSoftmaxWithCrossEntropyGradSpmd
     """
-    return registry.c_softmax_with_cross_entropy_grad_op.infer(
-        (softmax, label, loss_grad, ignore_index, ring_id, rank, nranks)
+    return registry.c_softmax_with_cross_entropy_grad_op.forward_entry(
+        softmax, label, loss_grad, ignore_index, ring_id, rank, nranks
     )
 
 
@@ -2822,8 +2826,8 @@ def c_softmax_with_multi_label_cross_entropy(
 
     Rule: CSoftmaxWithMultiLabelCrossEntropyInferSpmd
     """
-    return registry.c_softmax_with_multi_label_cross_entropy_op.infer(
-        (logits, label, smooth_weight, ignore_index, sum_multi_label_loss, ring_id, rank, nranks)
+    return registry.c_softmax_with_multi_label_cross_entropy_op.forward_entry(
+        logits, label, smooth_weight, ignore_index, sum_multi_label_loss, ring_id, rank, nranks
     )
 
 
@@ -2842,18 +2846,16 @@ def c_softmax_with_multi_label_cross_entropy_grad(
 
     Rule: CSoftmaxWithMultiLabelCrossEntropyGradSpmd
     """
-    return registry.c_softmax_with_multi_label_cross_entropy_grad_op.infer(
-        (
-            softmax,
-            label,
-            smooth_weight,
-            loss_grad,
-            ignore_index,
-            sum_multi_label_loss,
-            ring_id,
-            rank,
-            nranks,
-        )
+    return registry.c_softmax_with_multi_label_cross_entropy_grad_op.forward_entry(
+        softmax,
+        label,
+        smooth_weight,
+        loss_grad,
+        ignore_index,
+        sum_multi_label_loss,
+        ring_id,
+        rank,
+        nranks,
     )
 
 
@@ -2870,8 +2872,8 @@ def cross_entropy_with_softmax(
 
     Rule: CrossEntropyWithSoftmaxInferSpmd
     """
-    return registry.cross_entropy_with_softmax_op.infer(
-        (input, label, soft_label, use_softmax, numeric_stable_mode, ignore_index, axis)
+    return registry.cross_entropy_with_softmax_op.forward_entry(
+        input, label, soft_label, use_softmax, numeric_stable_mode, ignore_index, axis
     )
 
 
@@ -2889,17 +2891,8 @@ def cross_entropy_with_softmax_grad(
 
     Rule: CrossEntropyWithSoftmaxGradInferSpmd
     """
-    return registry.cross_entropy_with_softmax_grad_op.infer(
-        (
-            label,
-            softmax,
-            loss_grad,
-            soft_label,
-            use_softmax,
-            numeric_stable_mode,
-            ignore_index,
-            axis,
-        )
+    return registry.cross_entropy_with_softmax_grad_op.forward_entry(
+        label, softmax, loss_grad, soft_label, use_softmax, numeric_stable_mode, ignore_index, axis
     )
 
 
@@ -2910,7 +2903,7 @@ def label_smooth(
 
     Rule: LabelSmoothInferSpmd
     """
-    return registry.label_smooth_op.infer((label, prior_dist, epsilon))
+    return registry.label_smooth_op.forward_entry(label, prior_dist, epsilon)
 
 
 def label_smooth_grad(
@@ -2920,7 +2913,7 @@ def label_smooth_grad(
 
     Rule: LabelSmoothGradInferSpmd
     """
-    return registry.label_smooth_grad_op.infer((out_grad, epsilon))
+    return registry.label_smooth_grad_op.forward_entry(out_grad, epsilon)
 
 
 def log_softmax(x: TensorSpec, axis: int = -1) -> Result[views.XTensors, views.OutTensors]:
@@ -2928,7 +2921,7 @@ def log_softmax(x: TensorSpec, axis: int = -1) -> Result[views.XTensors, views.O
 
     Rule: SoftmaxInferSpmd
     """
-    return registry.log_softmax_op.infer((x, axis))
+    return registry.log_softmax_op.forward_entry(x, axis)
 
 
 def log_softmax_grad(
@@ -2938,7 +2931,7 @@ def log_softmax_grad(
 
     Rule: SoftmaxGradInferSpmd
     """
-    return registry.log_softmax_grad_op.infer((out, out_grad, axis))
+    return registry.log_softmax_grad_op.forward_entry(out, out_grad, axis)
 
 
 def softmax(x: TensorSpec, axis: int = -1) -> Result[views.XTensors, views.OutTensors]:
@@ -2946,7 +2939,7 @@ def softmax(x: TensorSpec, axis: int = -1) -> Result[views.XTensors, views.OutTe
 
     Rule: SoftmaxInferSpmd
     """
-    return registry.softmax_op.infer((x, axis))
+    return registry.softmax_op.forward_entry(x, axis)
 
 
 def softmax_grad(
@@ -2956,7 +2949,7 @@ def softmax_grad(
 
     Rule: SoftmaxGradInferSpmd
     """
-    return registry.softmax_grad_op.infer((out, out_grad, axis))
+    return registry.softmax_grad_op.forward_entry(out, out_grad, axis)
 
 
 def batch_norm(
@@ -2976,20 +2969,18 @@ def batch_norm(
 
     Rule: BatchNormInferSpmd
     """
-    return registry.batch_norm_op.infer(
-        (
-            x,
-            mean,
-            variance,
-            scale,
-            bias,
-            is_test,
-            momentum,
-            epsilon,
-            data_format,
-            use_global_stats,
-            trainable_statistics,
-        )
+    return registry.batch_norm_op.forward_entry(
+        x,
+        mean,
+        variance,
+        scale,
+        bias,
+        is_test,
+        momentum,
+        epsilon,
+        data_format,
+        use_global_stats,
+        trainable_statistics,
     )
 
 
@@ -3014,24 +3005,22 @@ def batch_norm_grad(
 
     Rule: BatchNormGradInferSpmd
     """
-    return registry.batch_norm_grad_op.infer(
-        (
-            x,
-            scale,
-            bias,
-            mean_out,
-            variance_out,
-            saved_mean,
-            saved_variance,
-            reserve_space,
-            out_grad,
-            momentum,
-            epsilon,
-            data_format,
-            is_test,
-            use_global_stats,
-            trainable_statistics,
-        )
+    return registry.batch_norm_grad_op.forward_entry(
+        x,
+        scale,
+        bias,
+        mean_out,
+        variance_out,
+        saved_mean,
+        saved_variance,
+        reserve_space,
+        out_grad,
+        momentum,
+        epsilon,
+        data_format,
+        is_test,
+        use_global_stats,
+        trainable_statistics,
     )
 
 
@@ -3042,7 +3031,7 @@ def fast_ln(
 
     Rule: FastLnInferSpmd
     """
-    return registry.fast_ln_op.infer((x, scale, bias, epsilon))
+    return registry.fast_ln_op.forward_entry(x, scale, bias, epsilon)
 
 
 def fast_ln_grad(
@@ -3057,7 +3046,7 @@ def fast_ln_grad(
 
     Rule: FastLnGradInferSpmd
     """
-    return registry.fast_ln_grad_op.infer((x, scale, mean, invvar, y_grad, epsilon))
+    return registry.fast_ln_grad_op.forward_entry(x, scale, mean, invvar, y_grad, epsilon)
 
 
 def fused_rms_norm(
@@ -3067,7 +3056,7 @@ def fused_rms_norm(
 
     Rule: RmsNormInferSpmd
     """
-    return registry.fused_rms_norm_op.infer((x, scale, epsilon))
+    return registry.fused_rms_norm_op.forward_entry(x, scale, epsilon)
 
 
 def fused_rms_norm_grad(
@@ -3081,7 +3070,7 @@ def fused_rms_norm_grad(
 
     Rule: RmsNormGradInferSpmd
     """
-    return registry.fused_rms_norm_grad_op.infer((x, scale, invvar, out_grad, epsilon))
+    return registry.fused_rms_norm_grad_op.forward_entry(x, scale, invvar, out_grad, epsilon)
 
 
 def group_norm(
@@ -3096,7 +3085,7 @@ def group_norm(
 
     Rule: GroupNormInferSpmd
     """
-    return registry.group_norm_op.infer((x, scale, bias, epsilon, groups, data_format))
+    return registry.group_norm_op.forward_entry(x, scale, bias, epsilon, groups, data_format)
 
 
 def group_norm_grad(
@@ -3115,8 +3104,8 @@ def group_norm_grad(
 
     Rule: GroupNormGradInferSpmd
     """
-    return registry.group_norm_grad_op.infer(
-        (x, scale, bias, y, mean, variance, y_grad, epsilon, groups, data_format)
+    return registry.group_norm_grad_op.forward_entry(
+        x, scale, bias, y, mean, variance, y_grad, epsilon, groups, data_format
     )
 
 
@@ -3130,7 +3119,7 @@ def instance_norm(
 
     Rule: InstanceNormInferSpmd
     """
-    return registry.instance_norm_op.infer((x, scale, bias, epsilon))
+    return registry.instance_norm_op.forward_entry(x, scale, bias, epsilon)
 
 
 def instance_norm_grad(
@@ -3146,8 +3135,8 @@ def instance_norm_grad(
 
     Rule: InstanceNormGradInferSpmd
     """
-    return registry.instance_norm_grad_op.infer(
-        (x, scale, bias, saved_mean, saved_variance, y_grad, epsilon)
+    return registry.instance_norm_grad_op.forward_entry(
+        x, scale, bias, saved_mean, saved_variance, y_grad, epsilon
     )
 
 
@@ -3162,7 +3151,7 @@ def layer_norm(
 
     Rule: LayerNormInferSpmd
     """
-    return registry.layer_norm_op.infer((x, scale, bias, epsilon, begin_norm_axis))
+    return registry.layer_norm_op.forward_entry(x, scale, bias, epsilon, begin_norm_axis)
 
 
 def layer_norm_grad(
@@ -3179,8 +3168,8 @@ def layer_norm_grad(
 
     Rule: LayerNormGradInferSpmd
     """
-    return registry.layer_norm_grad_op.infer(
-        (x, scale, bias, mean, variance, out_grad, epsilon, begin_norm_axis)
+    return registry.layer_norm_grad_op.forward_entry(
+        x, scale, bias, mean, variance, out_grad, epsilon, begin_norm_axis
     )
 
 
@@ -3201,20 +3190,18 @@ def native_batch_norm(
 
     Rule: NativeBatchNormInferSpmd
     """
-    return registry.native_batch_norm_op.infer(
-        (
-            x,
-            mean,
-            variance,
-            scale,
-            bias,
-            is_test,
-            momentum,
-            epsilon,
-            data_format,
-            use_global_stats,
-            trainable_statistics,
-        )
+    return registry.native_batch_norm_op.forward_entry(
+        x,
+        mean,
+        variance,
+        scale,
+        bias,
+        is_test,
+        momentum,
+        epsilon,
+        data_format,
+        use_global_stats,
+        trainable_statistics,
     )
 
 
@@ -3239,24 +3226,22 @@ def native_batch_norm_grad(
 
     Rule: NativeBatchNormGradInferSpmd
     """
-    return registry.native_batch_norm_grad_op.infer(
-        (
-            x,
-            scale,
-            bias,
-            mean_out,
-            variance_out,
-            saved_mean,
-            saved_variance,
-            reserve_space,
-            out_grad,
-            momentum,
-            epsilon,
-            data_format,
-            is_test,
-            use_global_stats,
-            trainable_statistics,
-        )
+    return registry.native_batch_norm_grad_op.forward_entry(
+        x,
+        scale,
+        bias,
+        mean_out,
+        variance_out,
+        saved_mean,
+        saved_variance,
+        reserve_space,
+        out_grad,
+        momentum,
+        epsilon,
+        data_format,
+        is_test,
+        use_global_stats,
+        trainable_statistics,
     )
 
 
@@ -3271,7 +3256,7 @@ def native_layer_norm(
 
     Rule: NativeLayerNormInferSpmd
     """
-    return registry.native_layer_norm_op.infer((x, scale, bias, epsilon, begin_norm_axis))
+    return registry.native_layer_norm_op.forward_entry(x, scale, bias, epsilon, begin_norm_axis)
 
 
 def native_layer_norm_grad(
@@ -3288,8 +3273,8 @@ def native_layer_norm_grad(
 
     Rule: NativeLayerNormGradInferSpmd
     """
-    return registry.native_layer_norm_grad_op.infer(
-        (x, scale, bias, mean, variance, out_grad, epsilon, begin_norm_axis)
+    return registry.native_layer_norm_grad_op.forward_entry(
+        x, scale, bias, mean, variance, out_grad, epsilon, begin_norm_axis
     )
 
 
@@ -3310,20 +3295,18 @@ def sync_batch_norm_(
 
     Rule: BatchNormInferSpmd
     """
-    return registry.sync_batch_norm__op.infer(
-        (
-            x,
-            mean,
-            variance,
-            scale,
-            bias,
-            is_test,
-            momentum,
-            epsilon,
-            data_format,
-            use_global_stats,
-            trainable_statistics,
-        )
+    return registry.sync_batch_norm__op.forward_entry(
+        x,
+        mean,
+        variance,
+        scale,
+        bias,
+        is_test,
+        momentum,
+        epsilon,
+        data_format,
+        use_global_stats,
+        trainable_statistics,
     )
 
 
@@ -3346,22 +3329,20 @@ def sync_batch_norm_grad(
 
     Rule: BatchNormGradInferSpmd
     """
-    return registry.sync_batch_norm_grad_op.infer(
-        (
-            x,
-            scale,
-            bias,
-            saved_mean,
-            saved_variance,
-            reserve_space,
-            out_grad,
-            momentum,
-            epsilon,
-            data_format,
-            is_test,
-            use_global_stats,
-            trainable_statistics,
-        )
+    return registry.sync_batch_norm_grad_op.forward_entry(
+        x,
+        scale,
+        bias,
+        saved_mean,
+        saved_variance,
+        reserve_space,
+        out_grad,
+        momentum,
+        epsilon,
+        data_format,
+        is_test,
+        use_global_stats,
+        trainable_statistics,
     )
 
 
@@ -3372,7 +3353,7 @@ def flatten(
 
     Rule: FlattenInferSpmd
     """
-    return registry.flatten_op.infer((x, start_axis, stop_axis))
+    return registry.flatten_op.forward_entry(x, start_axis, stop_axis)
 
 
 def flatten_grad(
@@ -3382,7 +3363,7 @@ def flatten_grad(
 
     Rule: FlattenGradInferSpmd
     """
-    return registry.flatten_grad_op.infer((x, out_grad))
+    return registry.flatten_grad_op.forward_entry(x, out_grad)
 
 
 def legacy_reshape(
@@ -3392,7 +3373,7 @@ def legacy_reshape(
 
     Rule: ReshapeInferSpmd
     """
-    return registry.legacy_reshape_op.infer((x, shape))
+    return registry.legacy_reshape_op.forward_entry(x, shape)
 
 
 def legacy_reshape_grad(
@@ -3402,7 +3383,7 @@ def legacy_reshape_grad(
 
     Rule: ReshapeGradInferSpmd
     """
-    return registry.legacy_reshape_grad_op.infer((x, out_grad))
+    return registry.legacy_reshape_grad_op.forward_entry(x, out_grad)
 
 
 def reshape(x: TensorSpec, shape: Sequence[int] | int) -> Result[views.XTensors, views.OutTensors]:
@@ -3410,7 +3391,7 @@ def reshape(x: TensorSpec, shape: Sequence[int] | int) -> Result[views.XTensors,
 
     Rule: ReshapeInferSpmd
     """
-    return registry.reshape_op.infer((x, shape))
+    return registry.reshape_op.forward_entry(x, shape)
 
 
 def reshape_grad(
@@ -3420,7 +3401,7 @@ def reshape_grad(
 
     Rule: ReshapeGradInferSpmd
     """
-    return registry.reshape_grad_op.infer((x, out_grad))
+    return registry.reshape_grad_op.forward_entry(x, out_grad)
 
 
 def squeeze(
@@ -3430,7 +3411,7 @@ def squeeze(
 
     Rule: SqueezeInferSpmd
     """
-    return registry.squeeze_op.infer((x, axis))
+    return registry.squeeze_op.forward_entry(x, axis)
 
 
 def squeeze_grad(
@@ -3440,7 +3421,7 @@ def squeeze_grad(
 
     Rule: SqueezeGradInferSpmd
     """
-    return registry.squeeze_grad_op.infer((xshape, out_grad, axis))
+    return registry.squeeze_grad_op.forward_entry(xshape, out_grad, axis)
 
 
 def unsqueeze(
@@ -3450,7 +3431,7 @@ def unsqueeze(
 
     Rule: UnsqueezeInferSpmd
     """
-    return registry.unsqueeze_op.infer((x, axis))
+    return registry.unsqueeze_op.forward_entry(x, axis)
 
 
 def unsqueeze_grad(
@@ -3460,7 +3441,7 @@ def unsqueeze_grad(
 
     Rule: UnsqueezeGradInferSpmd
     """
-    return registry.unsqueeze_grad_op.infer((xshape, out_grad, axis))
+    return registry.unsqueeze_grad_op.forward_entry(xshape, out_grad, axis)
 
 
 def expand(
@@ -3470,7 +3451,7 @@ def expand(
 
     Rule: ExpandInferSpmd
     """
-    return registry.expand_op.infer((x, shape))
+    return registry.expand_op.forward_entry(x, shape)
 
 
 def expand_grad(
@@ -3480,7 +3461,7 @@ def expand_grad(
 
     Rule: ExpandGradInferSpmd
     """
-    return registry.expand_grad_op.infer((x, out_grad, shape))
+    return registry.expand_grad_op.forward_entry(x, out_grad, shape)
 
 
 def expand_as(
@@ -3490,7 +3471,7 @@ def expand_as(
 
     Rule: ExpandAsInferSpmd
     """
-    return registry.expand_as_op.infer((x, y, target_shape))
+    return registry.expand_as_op.forward_entry(x, y, target_shape)
 
 
 def expand_as_grad(
@@ -3500,7 +3481,7 @@ def expand_as_grad(
 
     Rule: ExpandAsGradInferSpmd
     """
-    return registry.expand_as_grad_op.infer((x, out_grad, target_shape))
+    return registry.expand_as_grad_op.forward_entry(x, out_grad, target_shape)
 
 
 def flip(x: TensorSpec, axis: Sequence[int]) -> Result[views.XTensors, views.OutTensors]:
@@ -3508,7 +3489,7 @@ def flip(x: TensorSpec, axis: Sequence[int]) -> Result[views.XTensors, views.Out
 
     Rule: FlipInferSpmd
     """
-    return registry.flip_op.infer((x, axis))
+    return registry.flip_op.forward_entry(x, axis)
 
 
 def flip_grad(
@@ -3518,7 +3499,7 @@ def flip_grad(
 
     Rule: FlipGradInferSpmd
     """
-    return registry.flip_grad_op.infer((out_grad, axis))
+    return registry.flip_grad_op.forward_entry(out_grad, axis)
 
 
 def pad(
@@ -3528,7 +3509,7 @@ def pad(
 
     Rule: PadInferSpmdDynamic
     """
-    return registry.pad_op.infer((x, paddings, pad_value))
+    return registry.pad_op.forward_entry(x, paddings, pad_value)
 
 
 def pad_grad(
@@ -3538,7 +3519,7 @@ def pad_grad(
 
     Rule: PadGradInferSpmdDynamic
     """
-    return registry.pad_grad_op.infer((x, out_grad, paddings, pad_value))
+    return registry.pad_grad_op.forward_entry(x, out_grad, paddings, pad_value)
 
 
 def roll(
@@ -3548,7 +3529,7 @@ def roll(
 
     Rule: RollInferSpmdDynamic
     """
-    return registry.roll_op.infer((x, shifts, axis))
+    return registry.roll_op.forward_entry(x, shifts, axis)
 
 
 def roll_grad(
@@ -3558,7 +3539,7 @@ def roll_grad(
 
     Rule: RollGradInferSpmdDynamic
     """
-    return registry.roll_grad_op.infer((x, out_grad, shifts, axis))
+    return registry.roll_grad_op.forward_entry(x, out_grad, shifts, axis)
 
 
 def tile(
@@ -3568,7 +3549,7 @@ def tile(
 
     Rule: TileInferSpmdDynamic
     """
-    return registry.tile_op.infer((x, repeat_times))
+    return registry.tile_op.forward_entry(x, repeat_times)
 
 
 def tile_grad(
@@ -3578,7 +3559,7 @@ def tile_grad(
 
     Rule: TileGradInferSpmdDynamic
     """
-    return registry.tile_grad_op.infer((x, out_grad, repeat_times))
+    return registry.tile_grad_op.forward_entry(x, out_grad, repeat_times)
 
 
 def transpose(x: TensorSpec, perm: Sequence[int]) -> Result[views.XTensors, views.OutTensors]:
@@ -3586,7 +3567,7 @@ def transpose(x: TensorSpec, perm: Sequence[int]) -> Result[views.XTensors, view
 
     Rule: TransposeInferSpmd
     """
-    return registry.transpose_op.infer((x, perm))
+    return registry.transpose_op.forward_entry(x, perm)
 
 
 def transpose_grad(
@@ -3596,7 +3577,7 @@ def transpose_grad(
 
     Rule: TransposeGradInferSpmd
     """
-    return registry.transpose_grad_op.infer((out_grad, perm))
+    return registry.transpose_grad_op.forward_entry(out_grad, perm)
 
 
 def tril(x: TensorSpec, diagonal: int = 0) -> Result[views.XTensors, views.OutTensors]:
@@ -3604,7 +3585,7 @@ def tril(x: TensorSpec, diagonal: int = 0) -> Result[views.XTensors, views.OutTe
 
     Rule: TriuInferSpmd
     """
-    return registry.tril_op.infer((x, diagonal))
+    return registry.tril_op.forward_entry(x, diagonal)
 
 
 def tril_grad(
@@ -3614,7 +3595,7 @@ def tril_grad(
 
     Rule: TriuGradInferSpmd
     """
-    return registry.tril_grad_op.infer((out_grad, diagonal))
+    return registry.tril_grad_op.forward_entry(out_grad, diagonal)
 
 
 def tril_triu(
@@ -3624,7 +3605,7 @@ def tril_triu(
 
     Rule: TrilTriuInferSpmd
     """
-    return registry.tril_triu_op.infer((x, diagonal, lower))
+    return registry.tril_triu_op.forward_entry(x, diagonal, lower)
 
 
 def tril_triu_grad(
@@ -3634,7 +3615,7 @@ def tril_triu_grad(
 
     Rule: TrilTriuGradInferSpmd
     """
-    return registry.tril_triu_grad_op.infer((out_grad, diagonal, lower))
+    return registry.tril_triu_grad_op.forward_entry(out_grad, diagonal, lower)
 
 
 def triu(x: TensorSpec, diagonal: int = 0) -> Result[views.XTensors, views.OutTensors]:
@@ -3642,7 +3623,7 @@ def triu(x: TensorSpec, diagonal: int = 0) -> Result[views.XTensors, views.OutTe
 
     Rule: TriuInferSpmd
     """
-    return registry.triu_op.infer((x, diagonal))
+    return registry.triu_op.forward_entry(x, diagonal)
 
 
 def triu_grad(
@@ -3652,7 +3633,7 @@ def triu_grad(
 
     Rule: TriuGradInferSpmd
     """
-    return registry.triu_grad_op.infer((out_grad, diagonal))
+    return registry.triu_grad_op.forward_entry(out_grad, diagonal)
 
 
 def concat(x: Sequence[TensorSpec], axis: float = 0) -> Result[views.XTensors2, views.OutTensors]:
@@ -3660,7 +3641,7 @@ def concat(x: Sequence[TensorSpec], axis: float = 0) -> Result[views.XTensors2, 
 
     Rule: ConcatInferSpmdDynamic
     """
-    return registry.concat_op.infer((x, axis))
+    return registry.concat_op.forward_entry(x, axis)
 
 
 def concat_grad(
@@ -3670,7 +3651,7 @@ def concat_grad(
 
     Rule: ConcatGradInferSpmdDynamic
     """
-    return registry.concat_grad_op.infer((x, out_grad, axis))
+    return registry.concat_grad_op.forward_entry(x, out_grad, axis)
 
 
 def slice(
@@ -3685,7 +3666,7 @@ def slice(
 
     Rule: SliceInferSpmdDynamic
     """
-    return registry.slice_op.infer((input, axes, starts, ends, infer_flags, decrease_axis))
+    return registry.slice_op.forward_entry(input, axes, starts, ends, infer_flags, decrease_axis)
 
 
 def slice_grad(
@@ -3701,8 +3682,8 @@ def slice_grad(
 
     Rule: SliceGradInferSpmdDynamic
     """
-    return registry.slice_grad_op.infer(
-        (input, out_grad, axes, starts, ends, infer_flags, decrease_axis)
+    return registry.slice_grad_op.forward_entry(
+        input, out_grad, axes, starts, ends, infer_flags, decrease_axis
     )
 
 
@@ -3713,7 +3694,7 @@ def split(
 
     Rule: SplitInferSpmdDynamic
     """
-    return registry.split_op.infer((x, sections, axis))
+    return registry.split_op.forward_entry(x, sections, axis)
 
 
 def split_grad(
@@ -3723,7 +3704,7 @@ def split_grad(
 
     Rule: SplitGradInferSpmd
     """
-    return registry.split_grad_op.infer((out_grad, axis))
+    return registry.split_grad_op.forward_entry(out_grad, axis)
 
 
 def split_with_num(
@@ -3733,7 +3714,7 @@ def split_with_num(
 
     Rule: SplitWithNumInferSpmdDynamic
     """
-    return registry.split_with_num_op.infer((x, num, axis))
+    return registry.split_with_num_op.forward_entry(x, num, axis)
 
 
 def split_with_num_grad(
@@ -3743,7 +3724,7 @@ def split_with_num_grad(
 
     Rule: SplitWithNumGradInferSpmd
     """
-    return registry.split_with_num_grad_op.infer((out_grad, axis))
+    return registry.split_with_num_grad_op.forward_entry(out_grad, axis)
 
 
 def stack(x: Sequence[TensorSpec], axis: int = 0) -> Result[views.XTensors2, views.OutTensors]:
@@ -3751,7 +3732,7 @@ def stack(x: Sequence[TensorSpec], axis: int = 0) -> Result[views.XTensors2, vie
 
     Rule: StackInferSpmd
     """
-    return registry.stack_op.infer((x, axis))
+    return registry.stack_op.forward_entry(x, axis)
 
 
 def stack_grad(
@@ -3761,7 +3742,7 @@ def stack_grad(
 
     Rule: StackGradInferSpmd
     """
-    return registry.stack_grad_op.infer((x, out_grad, axis))
+    return registry.stack_grad_op.forward_entry(x, out_grad, axis)
 
 
 def strided_slice(
@@ -3775,7 +3756,7 @@ def strided_slice(
 
     Rule: StridedSliceInferSpmdDynamic
     """
-    return registry.strided_slice_op.infer((x, axes, starts, ends, strides))
+    return registry.strided_slice_op.forward_entry(x, axes, starts, ends, strides)
 
 
 def strided_slice_grad(
@@ -3790,7 +3771,7 @@ def strided_slice_grad(
 
     Rule: StridedSliceGradInferSpmdDynamic
     """
-    return registry.strided_slice_grad_op.infer((x, out_grad, axes, starts, ends, strides))
+    return registry.strided_slice_grad_op.forward_entry(x, out_grad, axes, starts, ends, strides)
 
 
 def unbind(input: TensorSpec, axis: int = 0) -> Result[views.InputTensors, views.OutTensors2]:
@@ -3798,7 +3779,7 @@ def unbind(input: TensorSpec, axis: int = 0) -> Result[views.InputTensors, views
 
     Rule: UnbindInferSpmdDynamic
     """
-    return registry.unbind_op.infer((input, axis))
+    return registry.unbind_op.forward_entry(input, axis)
 
 
 def unbind_grad(
@@ -3808,7 +3789,7 @@ def unbind_grad(
 
     Rule: UnbindGradInferSpmd
     """
-    return registry.unbind_grad_op.infer((out_grad, axis))
+    return registry.unbind_grad_op.forward_entry(out_grad, axis)
 
 
 def view_slice(
@@ -3818,7 +3799,7 @@ def view_slice(
 
     Rule: ViewSliceInferSpmd
     """
-    return registry.view_slice_op.infer((input, begin_idx, end_idx))
+    return registry.view_slice_op.forward_entry(input, begin_idx, end_idx)
 
 
 def c_embedding(
@@ -3828,7 +3809,7 @@ def c_embedding(
 
     Rule: CEmbeddingInferSpmd
     """
-    return registry.c_embedding_op.infer((weight, x, start_index, vocab_size))
+    return registry.c_embedding_op.forward_entry(weight, x, start_index, vocab_size)
 
 
 def c_embedding_grad(
@@ -3838,7 +3819,7 @@ def c_embedding_grad(
 
     Rule: CEmbeddingGradInferSpmd
     """
-    return registry.c_embedding_grad_op.infer((weight, x, out_grad, start_index))
+    return registry.c_embedding_grad_op.forward_entry(weight, x, out_grad, start_index)
 
 
 def embedding(
@@ -3848,7 +3829,7 @@ def embedding(
 
     Rule: EmbeddingInferSpmd
     """
-    return registry.embedding_op.infer((x, weight, padding_idx, sparse))
+    return registry.embedding_op.forward_entry(x, weight, padding_idx, sparse)
 
 
 def embedding_grad(
@@ -3862,7 +3843,7 @@ def embedding_grad(
 
     Rule: EmbeddingGradInferSpmd
     """
-    return registry.embedding_grad_op.infer((x, weight, out_grad, padding_idx, sparse))
+    return registry.embedding_grad_op.forward_entry(x, weight, out_grad, padding_idx, sparse)
 
 
 def gather(
@@ -3872,7 +3853,7 @@ def gather(
 
     Rule: GatherInferSpmdDynamic
     """
-    return registry.gather_op.infer((x, index, axis))
+    return registry.gather_op.forward_entry(x, index, axis)
 
 
 def gather_grad(
@@ -3882,7 +3863,7 @@ def gather_grad(
 
     Rule: GatherGradInferSpmd
     """
-    return registry.gather_grad_op.infer((x, index, out_grad, axis))
+    return registry.gather_grad_op.forward_entry(x, index, out_grad, axis)
 
 
 def gather_nd(x: TensorSpec, index: TensorSpec) -> Result[views.XIndexTensors, views.OutTensors]:
@@ -3890,7 +3871,7 @@ def gather_nd(x: TensorSpec, index: TensorSpec) -> Result[views.XIndexTensors, v
 
     Rule: GatherNdInferSpmd
     """
-    return registry.gather_nd_op.infer((x, index))
+    return registry.gather_nd_op.forward_entry(x, index)
 
 
 def gather_nd_grad(
@@ -3900,7 +3881,7 @@ def gather_nd_grad(
 
     Rule: GatherNdGradInferSpmd
     """
-    return registry.gather_nd_grad_op.infer((x, index, out_grad))
+    return registry.gather_nd_grad_op.forward_entry(x, index, out_grad)
 
 
 def index_put(
@@ -3910,7 +3891,7 @@ def index_put(
 
     Rule: IndexPutInferSpmd
     """
-    return registry.index_put_op.infer((x, indices, value, accumulate))
+    return registry.index_put_op.forward_entry(x, indices, value, accumulate)
 
 
 def index_put_grad(
@@ -3924,7 +3905,7 @@ def index_put_grad(
 
     Rule: IndexPutGradInferSpmd
     """
-    return registry.index_put_grad_op.infer((x, indices, value, out_grad, accumulate))
+    return registry.index_put_grad_op.forward_entry(x, indices, value, out_grad, accumulate)
 
 
 def index_select(
@@ -3934,7 +3915,7 @@ def index_select(
 
     Rule: IndexSelectInferSpmd
     """
-    return registry.index_select_op.infer((x, index, axis))
+    return registry.index_select_op.forward_entry(x, index, axis)
 
 
 def index_select_grad(
@@ -3944,7 +3925,7 @@ def index_select_grad(
 
     Rule: IndexSelectGradInferSpmd
     """
-    return registry.index_select_grad_op.infer((x, index, out_grad, axis))
+    return registry.index_select_grad_op.forward_entry(x, index, out_grad, axis)
 
 
 def one_hot(x: TensorSpec, num_classes: int) -> Result[views.XTensors, views.OutTensors]:
@@ -3952,7 +3933,7 @@ def one_hot(x: TensorSpec, num_classes: int) -> Result[views.XTensors, views.Out
 
     Rule: OneHotInferSpmdDynamic
     """
-    return registry.one_hot_op.infer((x, num_classes))
+    return registry.one_hot_op.forward_entry(x, num_classes)
 
 
 def put_along_axis(
@@ -3967,7 +3948,9 @@ def put_along_axis(
 
     Rule: PutAlongAxisInferSpmd
     """
-    return registry.put_along_axis_op.infer((arr, indices, values, axis, reduce, include_self))
+    return registry.put_along_axis_op.forward_entry(
+        arr, indices, values, axis, reduce, include_self
+    )
 
 
 def put_along_axis_grad(
@@ -3984,8 +3967,8 @@ def put_along_axis_grad(
 
     Rule: PutAlongAxisGradInferSpmd
     """
-    return registry.put_along_axis_grad_op.infer(
-        (arr, indices, values, out, out_grad, axis, reduce, include_self)
+    return registry.put_along_axis_grad_op.forward_entry(
+        arr, indices, values, out, out_grad, axis, reduce, include_self
     )
 
 
@@ -3996,7 +3979,7 @@ def scatter(
 
     Rule: ScatterInferSpmd
     """
-    return registry.scatter_op.infer((x, index, updates, overwrite))
+    return registry.scatter_op.forward_entry(x, index, updates, overwrite)
 
 
 def scatter_grad(
@@ -4006,7 +3989,7 @@ def scatter_grad(
 
     Rule: ScatterGradInferSpmd
     """
-    return registry.scatter_grad_op.infer((index, updates, out_grad, overwrite))
+    return registry.scatter_grad_op.forward_entry(index, updates, out_grad, overwrite)
 
 
 def scatter_nd_add(
@@ -4016,7 +3999,7 @@ def scatter_nd_add(
 
     Rule: ScatterNdAddInferSpmd
     """
-    return registry.scatter_nd_add_op.infer((x, index, updates))
+    return registry.scatter_nd_add_op.forward_entry(x, index, updates)
 
 
 def scatter_nd_add_grad(
@@ -4026,7 +4009,7 @@ def scatter_nd_add_grad(
 
     Rule: ScatterNdAddGradInferSpmd
     """
-    return registry.scatter_nd_add_grad_op.infer((index, updates, out_grad))
+    return registry.scatter_nd_add_grad_op.forward_entry(index, updates, out_grad)
 
 
 def take_along_axis(
@@ -4036,7 +4019,7 @@ def take_along_axis(
 
     Rule: TakeAlongAxisInferSpmd
     """
-    return registry.take_along_axis_op.infer((arr, indices, axis))
+    return registry.take_along_axis_op.forward_entry(arr, indices, axis)
 
 
 def take_along_axis_grad(
@@ -4046,7 +4029,7 @@ def take_along_axis_grad(
 
     Rule: TakeAlongAxisGradInferSpmd
     """
-    return registry.take_along_axis_grad_op.infer((arr, indices, out_grad, axis))
+    return registry.take_along_axis_grad_op.forward_entry(arr, indices, out_grad, axis)
 
 
 def conv2d(
@@ -4063,8 +4046,8 @@ def conv2d(
 
     Rule: Conv2dInferSpmd
     """
-    return registry.conv2d_op.infer(
-        (input, filter, strides, paddings, padding_algorithm, dilations, groups, data_format)
+    return registry.conv2d_op.forward_entry(
+        input, filter, strides, paddings, padding_algorithm, dilations, groups, data_format
     )
 
 
@@ -4083,18 +4066,16 @@ def conv2d_grad(
 
     Rule: Conv2dGradInferSpmd
     """
-    return registry.conv2d_grad_op.infer(
-        (
-            input,
-            filter,
-            out_grad,
-            strides,
-            paddings,
-            padding_algorithm,
-            dilations,
-            groups,
-            data_format,
-        )
+    return registry.conv2d_grad_op.forward_entry(
+        input,
+        filter,
+        out_grad,
+        strides,
+        paddings,
+        padding_algorithm,
+        dilations,
+        groups,
+        data_format,
     )
 
 
@@ -4114,19 +4095,17 @@ def conv2d_transpose(
 
     Rule: Conv2dTransposeInferSpmd
     """
-    return registry.conv2d_transpose_op.infer(
-        (
-            x,
-            filter,
-            strides,
-            paddings,
-            output_padding,
-            output_size,
-            padding_algorithm,
-            groups,
-            dilations,
-            data_format,
-        )
+    return registry.conv2d_transpose_op.forward_entry(
+        x,
+        filter,
+        strides,
+        paddings,
+        output_padding,
+        output_size,
+        padding_algorithm,
+        groups,
+        dilations,
+        data_format,
     )
 
 
@@ -4147,20 +4126,18 @@ def conv2d_transpose_grad(
 
     Rule: Conv2dTransposeGradInferSpmd
     """
-    return registry.conv2d_transpose_grad_op.infer(
-        (
-            x,
-            filter,
-            out_grad,
-            strides,
-            paddings,
-            output_padding,
-            output_size,
-            padding_algorithm,
-            groups,
-            dilations,
-            data_format,
-        )
+    return registry.conv2d_transpose_grad_op.forward_entry(
+        x,
+        filter,
+        out_grad,
+        strides,
+        paddings,
+        output_padding,
+        output_size,
+        padding_algorithm,
+        groups,
+        dilations,
+        data_format,
     )
 
 
@@ -4178,8 +4155,8 @@ def conv3d(
 
     Rule: Conv3dInferSpmd
     """
-    return registry.conv3d_op.infer(
-        (input, filter, strides, paddings, padding_algorithm, groups, dilations, data_format)
+    return registry.conv3d_op.forward_entry(
+        input, filter, strides, paddings, padding_algorithm, groups, dilations, data_format
     )
 
 
@@ -4198,18 +4175,16 @@ def conv3d_grad(
 
     Rule: Conv3dGradInferSpmd
     """
-    return registry.conv3d_grad_op.infer(
-        (
-            input,
-            filter,
-            out_grad,
-            strides,
-            paddings,
-            padding_algorithm,
-            groups,
-            dilations,
-            data_format,
-        )
+    return registry.conv3d_grad_op.forward_entry(
+        input,
+        filter,
+        out_grad,
+        strides,
+        paddings,
+        padding_algorithm,
+        groups,
+        dilations,
+        data_format,
     )
 
 
@@ -4227,8 +4202,8 @@ def depthwise_conv2d(
 
     Rule: DepthwiseConv2dInferSpmd
     """
-    return registry.depthwise_conv2d_op.infer(
-        (input, filter, strides, paddings, padding_algorithm, groups, dilations, data_format)
+    return registry.depthwise_conv2d_op.forward_entry(
+        input, filter, strides, paddings, padding_algorithm, groups, dilations, data_format
     )
 
 
@@ -4247,18 +4222,16 @@ def depthwise_conv2d_grad(
 
     Rule: DepthwiseConv2dGradInferSpmd
     """
-    return registry.depthwise_conv2d_grad_op.infer(
-        (
-            input,
-            filter,
-            out_grad,
-            strides,
-            paddings,
-            padding_algorithm,
-            groups,
-            dilations,
-            data_format,
-        )
+    return registry.depthwise_conv2d_grad_op.forward_entry(
+        input,
+        filter,
+        out_grad,
+        strides,
+        paddings,
+        padding_algorithm,
+        groups,
+        dilations,
+        data_format,
     )
 
 
@@ -4279,20 +4252,18 @@ def pool2d(
 
     Rule: Pool2dInferSpmd
     """
-    return registry.pool2d_op.infer(
-        (
-            x,
-            kernel_size,
-            strides,
-            paddings,
-            ceil_mode,
-            exclusive,
-            data_format,
-            pooling_type,
-            global_pooling,
-            adaptive,
-            padding_algorithm,
-        )
+    return registry.pool2d_op.forward_entry(
+        x,
+        kernel_size,
+        strides,
+        paddings,
+        ceil_mode,
+        exclusive,
+        data_format,
+        pooling_type,
+        global_pooling,
+        adaptive,
+        padding_algorithm,
     )
 
 
@@ -4315,22 +4286,20 @@ def pool2d_grad(
 
     Rule: Pool2dGradInferSpmd
     """
-    return registry.pool2d_grad_op.infer(
-        (
-            x,
-            out,
-            out_grad,
-            kernel_size,
-            strides,
-            paddings,
-            ceil_mode,
-            exclusive,
-            data_format,
-            pooling_type,
-            global_pooling,
-            adaptive,
-            padding_algorithm,
-        )
+    return registry.pool2d_grad_op.forward_entry(
+        x,
+        out,
+        out_grad,
+        kernel_size,
+        strides,
+        paddings,
+        ceil_mode,
+        exclusive,
+        data_format,
+        pooling_type,
+        global_pooling,
+        adaptive,
+        padding_algorithm,
     )
 
 
@@ -4348,8 +4317,8 @@ def roi_align(
 
     Rule: RoiAlignInferSpmd
     """
-    return registry.roi_align_op.infer(
-        (x, boxes, boxes_num, pooled_height, pooled_width, spatial_scale, sampling_ratio, aligned)
+    return registry.roi_align_op.forward_entry(
+        x, boxes, boxes_num, pooled_height, pooled_width, spatial_scale, sampling_ratio, aligned
     )
 
 
@@ -4368,18 +4337,16 @@ def roi_align_grad(
 
     Rule: RoiAlignGradInferSpmd
     """
-    return registry.roi_align_grad_op.infer(
-        (
-            x,
-            boxes,
-            boxes_num,
-            out_grad,
-            pooled_height,
-            pooled_width,
-            spatial_scale,
-            sampling_ratio,
-            aligned,
-        )
+    return registry.roi_align_grad_op.forward_entry(
+        x,
+        boxes,
+        boxes_num,
+        out_grad,
+        pooled_height,
+        pooled_width,
+        spatial_scale,
+        sampling_ratio,
+        aligned,
     )
 
 
@@ -4399,8 +4366,8 @@ def flash_attn(
 
     Rule: FlashAttInferSpmd
     """
-    return registry.flash_attn_op.infer(
-        (q, k, v, fixed_seed_offset, attn_mask, dropout, causal, return_softmax, is_test, rng_name)
+    return registry.flash_attn_op.forward_entry(
+        q, k, v, fixed_seed_offset, attn_mask, dropout, causal, return_softmax, is_test, rng_name
     )
 
 
@@ -4420,8 +4387,8 @@ def flash_attn_grad(
 
     Rule: FlashAttGradInferSpmd
     """
-    return registry.flash_attn_grad_op.infer(
-        (q, k, v, out, softmax_lse, seed_offset, attn_mask, out_grad, dropout, causal)
+    return registry.flash_attn_grad_op.forward_entry(
+        q, k, v, out, softmax_lse, seed_offset, attn_mask, out_grad, dropout, causal
     )
 
 
@@ -4441,19 +4408,17 @@ def flashmask_attention(
 
     Rule: FlashMaskInferSpmd
     """
-    return registry.flashmask_attention_op.infer(
-        (
-            q,
-            k,
-            v,
-            startend_row_indices,
-            fixed_seed_offset,
-            dropout,
-            causal,
-            return_softmax,
-            is_test,
-            rng_name,
-        )
+    return registry.flashmask_attention_op.forward_entry(
+        q,
+        k,
+        v,
+        startend_row_indices,
+        fixed_seed_offset,
+        dropout,
+        causal,
+        return_softmax,
+        is_test,
+        rng_name,
     )
 
 
@@ -4473,8 +4438,8 @@ def flashmask_attention_grad(
 
     Rule: FlashMaskGradInferSpmd
     """
-    return registry.flashmask_attention_grad_op.infer(
-        (q, k, v, startend_row_indices, out, softmax_lse, seed_offset, out_grad, dropout, causal)
+    return registry.flashmask_attention_grad_op.forward_entry(
+        q, k, v, startend_row_indices, out, softmax_lse, seed_offset, out_grad, dropout, causal
     )
 
 
@@ -4493,8 +4458,8 @@ def fused_rotary_position_embedding(
 
     Rule: FusedRopeInferSpmd
     """
-    return registry.fused_rotary_position_embedding_op.infer(
-        (q, k, v, sin, cos, position_ids, use_neox_rotary_style, time_major, rotary_emb_base)
+    return registry.fused_rotary_position_embedding_op.forward_entry(
+        q, k, v, sin, cos, position_ids, use_neox_rotary_style, time_major, rotary_emb_base
     )
 
 
@@ -4513,18 +4478,16 @@ def fused_rotary_position_embedding_grad(
 
     Rule: FusedRopeGradInferSpmd
     """
-    return registry.fused_rotary_position_embedding_grad_op.infer(
-        (
-            sin,
-            cos,
-            position_ids,
-            out_q_grad,
-            out_k_grad,
-            out_v_grad,
-            use_neox_rotary_style,
-            time_major,
-            rotary_emb_base,
-        )
+    return registry.fused_rotary_position_embedding_grad_op.forward_entry(
+        sin,
+        cos,
+        position_ids,
+        out_q_grad,
+        out_k_grad,
+        out_v_grad,
+        use_neox_rotary_style,
+        time_major,
+        rotary_emb_base,
     )
 
 
@@ -4540,7 +4503,7 @@ def scaled_dot_product_attention(
 
     Rule: AttentionInferSpmd
     """
-    return registry.scaled_dot_product_attention_op.infer((q, k, v, attn_mask, causal, scale))
+    return registry.scaled_dot_product_attention_op.forward_entry(q, k, v, attn_mask, causal, scale)
 
 
 def scaled_dot_product_attention_grad(
@@ -4558,8 +4521,8 @@ def scaled_dot_product_attention_grad(
 
     Rule: AttentionGradInferSpmd
     """
-    return registry.scaled_dot_product_attention_grad_op.infer(
-        (q, k, v, attn_mask, out, softmax_lse, out_grad, causal, scale)
+    return registry.scaled_dot_product_attention_grad_op.forward_entry(
+        q, k, v, attn_mask, out, softmax_lse, out_grad, causal, scale
     )
 
 
@@ -4570,7 +4533,7 @@ def moe_combine(
 
     Rule: MoECombineInferSpmd
     """
-    return registry.moe_combine_op.infer((x, combine_weights, scatter_index))
+    return registry.moe_combine_op.forward_entry(x, combine_weights, scatter_index)
 
 
 def moe_combine_grad(
@@ -4580,7 +4543,7 @@ def moe_combine_grad(
 
     Rule: MoECombineGradInferSpmd
     """
-    return registry.moe_combine_grad_op.infer((x, combine_weights, scatter_index, y_grad))
+    return registry.moe_combine_grad_op.forward_entry(x, combine_weights, scatter_index, y_grad)
 
 
 def moe_combine_auto(
@@ -4590,7 +4553,7 @@ def moe_combine_auto(
 
     Rule: MoECombineInferSpmd
     """
-    return registry.moe_combine_auto_op.infer((x, combine_weights, scatter_index))
+    return registry.moe_combine_auto_op.forward_entry(x, combine_weights, scatter_index)
 
 
 def moe_combine_auto_grad(
@@ -4602,7 +4565,9 @@ def moe_combine_auto_grad(
 
     Rule: MoECombineGradInferSpmd
     """
-    return registry.moe_combine_auto_grad_op.infer((x, combine_weights, scatter_index, y_grad))
+    return registry.moe_combine_auto_grad_op.forward_entry(
+        x, combine_weights, scatter_index, y_grad
+    )
 
 
 def moe_gate_dispatch_auto(
@@ -4617,8 +4582,8 @@ def moe_gate_dispatch_auto(
 
     Rule: MoEGateDispatchInferSpmd
     """
-    return registry.moe_gate_dispatch_auto_op.infer(
-        (x, gate_logits, corr_bias, k, capacity, use_pad)
+    return registry.moe_gate_dispatch_auto_op.forward_entry(
+        x, gate_logits, corr_bias, k, capacity, use_pad
     )
 
 
@@ -4636,17 +4601,15 @@ def moe_gate_dispatch_auto_grad(
 
     Rule: MoEGateDispatchGradInferSpmd
     """
-    return registry.moe_gate_dispatch_auto_grad_op.infer(
-        (
-            combine_weights,
-            scatter_index,
-            expert_id,
-            y_grad,
-            combine_weights_grad,
-            k,
-            capacity,
-            use_pad,
-        )
+    return registry.moe_gate_dispatch_auto_grad_op.forward_entry(
+        combine_weights,
+        scatter_index,
+        expert_id,
+        y_grad,
+        combine_weights_grad,
+        k,
+        capacity,
+        use_pad,
     )
 
 
@@ -4674,27 +4637,25 @@ def adam_(
 
     Rule: AdamInferSpmdDynamic
     """
-    return registry.adam__op.infer(
-        (
-            param,
-            grad,
-            learning_rate,
-            moment1,
-            moment2,
-            moment2_max,
-            beta1_pow,
-            beta2_pow,
-            master_param,
-            skip_update,
-            beta1,
-            beta2,
-            epsilon,
-            lazy_mode,
-            min_row_size_to_use_multithread,
-            multi_precision,
-            use_global_beta_pow,
-            amsgrad,
-        )
+    return registry.adam__op.forward_entry(
+        param,
+        grad,
+        learning_rate,
+        moment1,
+        moment2,
+        moment2_max,
+        beta1_pow,
+        beta2_pow,
+        master_param,
+        skip_update,
+        beta1,
+        beta2,
+        epsilon,
+        lazy_mode,
+        min_row_size_to_use_multithread,
+        multi_precision,
+        use_global_beta_pow,
+        amsgrad,
     )
 
 
@@ -4725,30 +4686,28 @@ def adamw_(
 
     Rule: AdamwInferSpmdDynamic
     """
-    return registry.adamw__op.infer(
-        (
-            param,
-            grad,
-            learning_rate,
-            moment1,
-            moment2,
-            moment2_max,
-            beta1_pow,
-            beta2_pow,
-            master_param,
-            skip_update,
-            beta1,
-            beta2,
-            epsilon,
-            lr_ratio,
-            coeff,
-            with_decay,
-            lazy_mode,
-            min_row_size_to_use_multithread,
-            multi_precision,
-            use_global_beta_pow,
-            amsgrad,
-        )
+    return registry.adamw__op.forward_entry(
+        param,
+        grad,
+        learning_rate,
+        moment1,
+        moment2,
+        moment2_max,
+        beta1_pow,
+        beta2_pow,
+        master_param,
+        skip_update,
+        beta1,
+        beta2,
+        epsilon,
+        lr_ratio,
+        coeff,
+        with_decay,
+        lazy_mode,
+        min_row_size_to_use_multithread,
+        multi_precision,
+        use_global_beta_pow,
+        amsgrad,
     )
 
 
@@ -4759,7 +4718,7 @@ def check_finite_and_unscale_(
 
     Rule: CheckFiniteAndUnscaleSpmd
     """
-    return registry.check_finite_and_unscale__op.infer((x, scale))
+    return registry.check_finite_and_unscale__op.forward_entry(x, scale)
 
 
 def coalesce_tensor_(
@@ -4779,20 +4738,18 @@ def coalesce_tensor_(
 
     Rule: CoalesceTensorInferSpmd
     """
-    return registry.coalesce_tensor__op.infer(
-        (
-            input,
-            dtype,
-            copy_data,
-            set_constant,
-            persist_output,
-            constant,
-            use_align,
-            align_size,
-            size_of_dtype,
-            concated_shapes,
-            concated_ranks,
-        )
+    return registry.coalesce_tensor__op.forward_entry(
+        input,
+        dtype,
+        copy_data,
+        set_constant,
+        persist_output,
+        constant,
+        use_align,
+        align_size,
+        size_of_dtype,
+        concated_shapes,
+        concated_ranks,
     )
 
 
@@ -4807,7 +4764,7 @@ def sgd_(
 
     Rule: SgdInferSpmd
     """
-    return registry.sgd__op.infer((param, learning_rate, grad, master_param, multi_precision))
+    return registry.sgd__op.forward_entry(param, learning_rate, grad, master_param, multi_precision)
 
 
 def update_loss_scaling_(
@@ -4826,17 +4783,15 @@ def update_loss_scaling_(
 
     Rule: UpdateLossScalingSpmd
     """
-    return registry.update_loss_scaling__op.infer(
-        (
-            x,
-            found_infinite,
-            prev_loss_scaling,
-            in_good_steps,
-            in_bad_steps,
-            incr_every_n_steps,
-            decr_every_n_nan_or_inf,
-            incr_ratio,
-            decr_ratio,
-            stop_update,
-        )
+    return registry.update_loss_scaling__op.forward_entry(
+        x,
+        found_infinite,
+        prev_loss_scaling,
+        in_good_steps,
+        in_bad_steps,
+        incr_every_n_steps,
+        decr_every_n_nan_or_inf,
+        incr_ratio,
+        decr_ratio,
+        stop_update,
     )

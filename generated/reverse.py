@@ -224,217 +224,217 @@ def abs(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `abs` to get the wanted outputs."""
-    return registry.abs_op.infer_reverse((x,), (out,))
+    return registry.abs_op.reverse_entry(x, out)
 
 
 def acos(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `acos` to get the wanted outputs."""
-    return registry.acos_op.infer_reverse((x,), (out,))
+    return registry.acos_op.reverse_entry(x, out)
 
 
 def acosh(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `acosh` to get the wanted outputs."""
-    return registry.acosh_op.infer_reverse((x,), (out,))
+    return registry.acosh_op.reverse_entry(x, out)
 
 
 def asin(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `asin` to get the wanted outputs."""
-    return registry.asin_op.infer_reverse((x,), (out,))
+    return registry.asin_op.reverse_entry(x, out)
 
 
 def asinh(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `asinh` to get the wanted outputs."""
-    return registry.asinh_op.infer_reverse((x,), (out,))
+    return registry.asinh_op.reverse_entry(x, out)
 
 
 def assign(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `assign` to get the wanted outputs."""
-    return registry.assign_op.infer_reverse((x,), (out,))
+    return registry.assign_op.reverse_entry(x, out)
 
 
 def atan(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `atan` to get the wanted outputs."""
-    return registry.atan_op.infer_reverse((x,), (out,))
+    return registry.atan_op.reverse_entry(x, out)
 
 
 def atanh(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `atanh` to get the wanted outputs."""
-    return registry.atanh_op.infer_reverse((x,), (out,))
+    return registry.atanh_op.reverse_entry(x, out)
 
 
 def cast(
     x: TensorSpec, dtype: str | None, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `cast` to get the wanted outputs."""
-    return registry.cast_op.infer_reverse((x, dtype), (out,))
+    return registry.cast_op.reverse_entry(x, dtype, out)
 
 
 def ceil(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `ceil` to get the wanted outputs."""
-    return registry.ceil_op.infer_reverse((x,), (out,))
+    return registry.ceil_op.reverse_entry(x, out)
 
 
 def clip(
     x: TensorSpec, min: float, max: float, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `clip` to get the wanted outputs."""
-    return registry.clip_op.infer_reverse((x, min, max), (out,))
+    return registry.clip_op.reverse_entry(x, min, max, out)
 
 
 def conj(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `conj` to get the wanted outputs."""
-    return registry.conj_op.infer_reverse((x,), (out,))
+    return registry.conj_op.reverse_entry(x, out)
 
 
 def cos(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `cos` to get the wanted outputs."""
-    return registry.cos_op.infer_reverse((x,), (out,))
+    return registry.cos_op.reverse_entry(x, out)
 
 
 def cosh(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `cosh` to get the wanted outputs."""
-    return registry.cosh_op.infer_reverse((x,), (out,))
+    return registry.cosh_op.reverse_entry(x, out)
 
 
 def digamma(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `digamma` to get the wanted outputs."""
-    return registry.digamma_op.infer_reverse((x,), (out,))
+    return registry.digamma_op.reverse_entry(x, out)
 
 
 def div_scale(
     x: TensorSpec, scale: float = 1.0, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `div_scale` to get the wanted outputs."""
-    return registry.div_scale_op.infer_reverse((x, scale), (out,))
+    return registry.div_scale_op.reverse_entry(x, scale, out)
 
 
 def erf(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `erf` to get the wanted outputs."""
-    return registry.erf_op.infer_reverse((x,), (out,))
+    return registry.erf_op.reverse_entry(x, out)
 
 
 def erfinv(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `erfinv` to get the wanted outputs."""
-    return registry.erfinv_op.infer_reverse((x,), (out,))
+    return registry.erfinv_op.reverse_entry(x, out)
 
 
 def exp(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `exp` to get the wanted outputs."""
-    return registry.exp_op.infer_reverse((x,), (out,))
+    return registry.exp_op.reverse_entry(x, out)
 
 
 def expm1(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `expm1` to get the wanted outputs."""
-    return registry.expm1_op.infer_reverse((x,), (out,))
+    return registry.expm1_op.reverse_entry(x, out)
 
 
 def floor(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `floor` to get the wanted outputs."""
-    return registry.floor_op.infer_reverse((x,), (out,))
+    return registry.floor_op.reverse_entry(x, out)
 
 
 def lgamma(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `lgamma` to get the wanted outputs."""
-    return registry.lgamma_op.infer_reverse((x,), (out,))
+    return registry.lgamma_op.reverse_entry(x, out)
 
 
 def log(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `log` to get the wanted outputs."""
-    return registry.log_op.infer_reverse((x,), (out,))
+    return registry.log_op.reverse_entry(x, out)
 
 
 def log10(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `log10` to get the wanted outputs."""
-    return registry.log10_op.infer_reverse((x,), (out,))
+    return registry.log10_op.reverse_entry(x, out)
 
 
 def log1p(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `log1p` to get the wanted outputs."""
-    return registry.log1p_op.infer_reverse((x,), (out,))
+    return registry.log1p_op.reverse_entry(x, out)
 
 
 def log2(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `log2` to get the wanted outputs."""
-    return registry.log2_op.infer_reverse((x,), (out,))
+    return registry.log2_op.reverse_entry(x, out)
 
 
 def logit(
     x: TensorSpec, eps: float = 1e-06, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `logit` to get the wanted outputs."""
-    return registry.logit_op.infer_reverse((x, eps), (out,))
+    return registry.logit_op.reverse_entry(x, eps, out)
 
 
 def pow(
     x: TensorSpec, y: float = 1.0, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `pow` to get the wanted outputs."""
-    return registry.pow_op.infer_reverse((x, y), (out,))
+    return registry.pow_op.reverse_entry(x, y, out)
 
 
 def reciprocal(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `reciprocal` to get the wanted outputs."""
-    return registry.reciprocal_op.infer_reverse((x,), (out,))
+    return registry.reciprocal_op.reverse_entry(x, out)
 
 
 def round(
     x: TensorSpec, decimals: int = 0, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `round` to get the wanted outputs."""
-    return registry.round_op.infer_reverse((x, decimals), (out,))
+    return registry.round_op.reverse_entry(x, decimals, out)
 
 
 def rsqrt(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `rsqrt` to get the wanted outputs."""
-    return registry.rsqrt_op.infer_reverse((x,), (out,))
+    return registry.rsqrt_op.reverse_entry(x, out)
 
 
 def scale(
@@ -446,154 +446,154 @@ def scale(
     out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `scale` to get the wanted outputs."""
-    return registry.scale_op.infer_reverse((x, scale, bias, bias_after_scale), (out,))
+    return registry.scale_op.reverse_entry(x, scale, bias, bias_after_scale, out)
 
 
 def share_data(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `share_data` to get the wanted outputs."""
-    return registry.share_data_op.infer_reverse((x,), (out,))
+    return registry.share_data_op.reverse_entry(x, out)
 
 
 def share_data_(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `share_data_` to get the wanted outputs."""
-    return registry.share_data__op.infer_reverse((x,), (out,))
+    return registry.share_data__op.reverse_entry(x, out)
 
 
 def sign(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `sign` to get the wanted outputs."""
-    return registry.sign_op.infer_reverse((x,), (out,))
+    return registry.sign_op.reverse_entry(x, out)
 
 
 def sin(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `sin` to get the wanted outputs."""
-    return registry.sin_op.infer_reverse((x,), (out,))
+    return registry.sin_op.reverse_entry(x, out)
 
 
 def sinh(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `sinh` to get the wanted outputs."""
-    return registry.sinh_op.infer_reverse((x,), (out,))
+    return registry.sinh_op.reverse_entry(x, out)
 
 
 def sqrt(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `sqrt` to get the wanted outputs."""
-    return registry.sqrt_op.infer_reverse((x,), (out,))
+    return registry.sqrt_op.reverse_entry(x, out)
 
 
 def square(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `square` to get the wanted outputs."""
-    return registry.square_op.infer_reverse((x,), (out,))
+    return registry.square_op.reverse_entry(x, out)
 
 
 def tan(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `tan` to get the wanted outputs."""
-    return registry.tan_op.infer_reverse((x,), (out,))
+    return registry.tan_op.reverse_entry(x, out)
 
 
 def trunc(
     input: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.InputTensors, views.OutTensors]:
     """How to lay out the inputs of `trunc` to get the wanted outputs."""
-    return registry.trunc_op.infer_reverse((input,), (out,))
+    return registry.trunc_op.reverse_entry(input, out)
 
 
 def celu(
     x: TensorSpec, alpha: float = 1.0, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `celu` to get the wanted outputs."""
-    return registry.celu_op.infer_reverse((x, alpha), (out,))
+    return registry.celu_op.reverse_entry(x, alpha, out)
 
 
 def elu(
     x: TensorSpec, alpha: float = 1.0, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `elu` to get the wanted outputs."""
-    return registry.elu_op.infer_reverse((x, alpha), (out,))
+    return registry.elu_op.reverse_entry(x, alpha, out)
 
 
 def gelu(
     x: TensorSpec, approximate: bool = False, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `gelu` to get the wanted outputs."""
-    return registry.gelu_op.infer_reverse((x, approximate), (out,))
+    return registry.gelu_op.reverse_entry(x, approximate, out)
 
 
 def hardshrink(
     x: TensorSpec, threshold: float = 0.5, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `hardshrink` to get the wanted outputs."""
-    return registry.hardshrink_op.infer_reverse((x, threshold), (out,))
+    return registry.hardshrink_op.reverse_entry(x, threshold, out)
 
 
 def hardsigmoid(
     x: TensorSpec, slope: float = 0.2, offset: float = 0.5, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `hardsigmoid` to get the wanted outputs."""
-    return registry.hardsigmoid_op.infer_reverse((x, slope, offset), (out,))
+    return registry.hardsigmoid_op.reverse_entry(x, slope, offset, out)
 
 
 def hardswish(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `hardswish` to get the wanted outputs."""
-    return registry.hardswish_op.infer_reverse((x,), (out,))
+    return registry.hardswish_op.reverse_entry(x, out)
 
 
 def hardtanh(
     x: TensorSpec, t_min: float = 0.0, t_max: float = 24.0, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `hardtanh` to get the wanted outputs."""
-    return registry.hardtanh_op.infer_reverse((x, t_min, t_max), (out,))
+    return registry.hardtanh_op.reverse_entry(x, t_min, t_max, out)
 
 
 def leaky_relu(
     x: TensorSpec, negative_slope: float = 0.02, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `leaky_relu` to get the wanted outputs."""
-    return registry.leaky_relu_op.infer_reverse((x, negative_slope), (out,))
+    return registry.leaky_relu_op.reverse_entry(x, negative_slope, out)
 
 
 def logsigmoid(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `logsigmoid` to get the wanted outputs."""
-    return registry.logsigmoid_op.infer_reverse((x,), (out,))
+    return registry.logsigmoid_op.reverse_entry(x, out)
 
 
 def mish(
     x: TensorSpec, lambda_: float = 20.0, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `mish` to get the wanted outputs."""
-    return registry.mish_op.infer_reverse((x, lambda_), (out,))
+    return registry.mish_op.reverse_entry(x, lambda_, out)
 
 
 def relu(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `relu` to get the wanted outputs."""
-    return registry.relu_op.infer_reverse((x,), (out,))
+    return registry.relu_op.reverse_entry(x, out)
 
 
 def relu6(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `relu6` to get the wanted outputs."""
-    return registry.relu6_op.infer_reverse((x,), (out,))
+    return registry.relu6_op.reverse_entry(x, out)
 
 
 def selu(
@@ -604,301 +604,301 @@ def selu(
     out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `selu` to get the wanted outputs."""
-    return registry.selu_op.infer_reverse((x, scale, alpha), (out,))
+    return registry.selu_op.reverse_entry(x, scale, alpha, out)
 
 
 def sigmoid(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `sigmoid` to get the wanted outputs."""
-    return registry.sigmoid_op.infer_reverse((x,), (out,))
+    return registry.sigmoid_op.reverse_entry(x, out)
 
 
 def silu(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `silu` to get the wanted outputs."""
-    return registry.silu_op.infer_reverse((x,), (out,))
+    return registry.silu_op.reverse_entry(x, out)
 
 
 def softplus(
     x: TensorSpec, beta: float = 1.0, threshold: float = 20.0, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `softplus` to get the wanted outputs."""
-    return registry.softplus_op.infer_reverse((x, beta, threshold), (out,))
+    return registry.softplus_op.reverse_entry(x, beta, threshold, out)
 
 
 def softshrink(
     x: TensorSpec, threshold: float = 0.5, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `softshrink` to get the wanted outputs."""
-    return registry.softshrink_op.infer_reverse((x, threshold), (out,))
+    return registry.softshrink_op.reverse_entry(x, threshold, out)
 
 
 def softsign(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `softsign` to get the wanted outputs."""
-    return registry.softsign_op.infer_reverse((x,), (out,))
+    return registry.softsign_op.reverse_entry(x, out)
 
 
 def stanh(
     x: TensorSpec, scale_a: float = 0.67, scale_b: float = 1.7159, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `stanh` to get the wanted outputs."""
-    return registry.stanh_op.infer_reverse((x, scale_a, scale_b), (out,))
+    return registry.stanh_op.reverse_entry(x, scale_a, scale_b, out)
 
 
 def swiglu(
     x: TensorSpec, y: TensorSpec | None = None, *, out: TensorSpec | None = None
 ) -> Result[views.XYTensors, views.OutTensors]:
     """How to lay out the inputs of `swiglu` to get the wanted outputs."""
-    return registry.swiglu_op.infer_reverse((x, y), (out,))
+    return registry.swiglu_op.reverse_entry(x, y, out)
 
 
 def swish(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `swish` to get the wanted outputs."""
-    return registry.swish_op.infer_reverse((x,), (out,))
+    return registry.swish_op.reverse_entry(x, out)
 
 
 def tanh(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `tanh` to get the wanted outputs."""
-    return registry.tanh_op.infer_reverse((x,), (out,))
+    return registry.tanh_op.reverse_entry(x, out)
 
 
 def tanh_shrink(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `tanh_shrink` to get the wanted outputs."""
-    return registry.tanh_shrink_op.infer_reverse((x,), (out,))
+    return registry.tanh_shrink_op.reverse_entry(x, out)
 
 
 def thresholded_relu(
     x: TensorSpec, threshold: float = 1.0, value: float = 0.0, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `thresholded_relu` to get the wanted outputs."""
-    return registry.thresholded_relu_op.infer_reverse((x, threshold, value), (out,))
+    return registry.thresholded_relu_op.reverse_entry(x, threshold, value, out)
 
 
 def add(
     x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XYTensors2, views.OutTensors]:
     """How to lay out the inputs of `add` to get the wanted outputs."""
-    return registry.add_op.infer_reverse((x, y), (out,))
+    return registry.add_op.reverse_entry(x, y, out)
 
 
 def add_n(
     inputs: Sequence[TensorSpec], *, out: TensorSpec | None = None
 ) -> Result[views.InputsTensors, views.OutTensors]:
     """How to lay out the inputs of `add_n` to get the wanted outputs."""
-    return registry.add_n_op.infer_reverse((inputs,), (out,))
+    return registry.add_n_op.reverse_entry(inputs, out)
 
 
 def atan2(
     x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XYTensors2, views.OutTensors]:
     """How to lay out the inputs of `atan2` to get the wanted outputs."""
-    return registry.atan2_op.infer_reverse((x, y), (out,))
+    return registry.atan2_op.reverse_entry(x, y, out)
 
 
 def divide(
     x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XYTensors2, views.OutTensors]:
     """How to lay out the inputs of `divide` to get the wanted outputs."""
-    return registry.divide_op.infer_reverse((x, y), (out,))
+    return registry.divide_op.reverse_entry(x, y, out)
 
 
 def elementwise_pow(
     x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XYTensors2, views.OutTensors]:
     """How to lay out the inputs of `elementwise_pow` to get the wanted outputs."""
-    return registry.elementwise_pow_op.infer_reverse((x, y), (out,))
+    return registry.elementwise_pow_op.reverse_entry(x, y, out)
 
 
 def floor_divide(
     x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XYTensors2, views.OutTensors]:
     """How to lay out the inputs of `floor_divide` to get the wanted outputs."""
-    return registry.floor_divide_op.infer_reverse((x, y), (out,))
+    return registry.floor_divide_op.reverse_entry(x, y, out)
 
 
 def fmax(
     x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XYTensors2, views.OutTensors]:
     """How to lay out the inputs of `fmax` to get the wanted outputs."""
-    return registry.fmax_op.infer_reverse((x, y), (out,))
+    return registry.fmax_op.reverse_entry(x, y, out)
 
 
 def fmin(
     x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XYTensors2, views.OutTensors]:
     """How to lay out the inputs of `fmin` to get the wanted outputs."""
-    return registry.fmin_op.infer_reverse((x, y), (out,))
+    return registry.fmin_op.reverse_entry(x, y, out)
 
 
 def heaviside(
     x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XYTensors2, views.OutTensors]:
     """How to lay out the inputs of `heaviside` to get the wanted outputs."""
-    return registry.heaviside_op.infer_reverse((x, y), (out,))
+    return registry.heaviside_op.reverse_entry(x, y, out)
 
 
 def maximum(
     x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XYTensors2, views.OutTensors]:
     """How to lay out the inputs of `maximum` to get the wanted outputs."""
-    return registry.maximum_op.infer_reverse((x, y), (out,))
+    return registry.maximum_op.reverse_entry(x, y, out)
 
 
 def minimum(
     x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XYTensors2, views.OutTensors]:
     """How to lay out the inputs of `minimum` to get the wanted outputs."""
-    return registry.minimum_op.infer_reverse((x, y), (out,))
+    return registry.minimum_op.reverse_entry(x, y, out)
 
 
 def multiply(
     x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XYTensors2, views.OutTensors]:
     """How to lay out the inputs of `multiply` to get the wanted outputs."""
-    return registry.multiply_op.infer_reverse((x, y), (out,))
+    return registry.multiply_op.reverse_entry(x, y, out)
 
 
 def remainder(
     x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XYTensors2, views.OutTensors]:
     """How to lay out the inputs of `remainder` to get the wanted outputs."""
-    return registry.remainder_op.infer_reverse((x, y), (out,))
+    return registry.remainder_op.reverse_entry(x, y, out)
 
 
 def subtract(
     x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XYTensors2, views.OutTensors]:
     """How to lay out the inputs of `subtract` to get the wanted outputs."""
-    return registry.subtract_op.infer_reverse((x, y), (out,))
+    return registry.subtract_op.reverse_entry(x, y, out)
 
 
 def trunc_divide(
     x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XYTensors2, views.OutTensors]:
     """How to lay out the inputs of `trunc_divide` to get the wanted outputs."""
-    return registry.trunc_divide_op.infer_reverse((x, y), (out,))
+    return registry.trunc_divide_op.reverse_entry(x, y, out)
 
 
 def where(
     condition: TensorSpec, x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.ConditionXYTensors, views.OutTensors]:
     """How to lay out the inputs of `where` to get the wanted outputs."""
-    return registry.where_op.infer_reverse((condition, x, y), (out,))
+    return registry.where_op.reverse_entry(condition, x, y, out)
 
 
 def equal(
     x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XYTensors2, views.OutTensors]:
     """How to lay out the inputs of `equal` to get the wanted outputs."""
-    return registry.equal_op.infer_reverse((x, y), (out,))
+    return registry.equal_op.reverse_entry(x, y, out)
 
 
 def greater_equal(
     x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XYTensors2, views.OutTensors]:
     """How to lay out the inputs of `greater_equal` to get the wanted outputs."""
-    return registry.greater_equal_op.infer_reverse((x, y), (out,))
+    return registry.greater_equal_op.reverse_entry(x, y, out)
 
 
 def greater_than(
     x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XYTensors2, views.OutTensors]:
     """How to lay out the inputs of `greater_than` to get the wanted outputs."""
-    return registry.greater_than_op.infer_reverse((x, y), (out,))
+    return registry.greater_than_op.reverse_entry(x, y, out)
 
 
 def less_equal(
     x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XYTensors2, views.OutTensors]:
     """How to lay out the inputs of `less_equal` to get the wanted outputs."""
-    return registry.less_equal_op.infer_reverse((x, y), (out,))
+    return registry.less_equal_op.reverse_entry(x, y, out)
 
 
 def less_than(
     x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XYTensors2, views.OutTensors]:
     """How to lay out the inputs of `less_than` to get the wanted outputs."""
-    return registry.less_than_op.infer_reverse((x, y), (out,))
+    return registry.less_than_op.reverse_entry(x, y, out)
 
 
 def not_equal(
     x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XYTensors2, views.OutTensors]:
     """How to lay out the inputs of `not_equal` to get the wanted outputs."""
-    return registry.not_equal_op.infer_reverse((x, y), (out,))
+    return registry.not_equal_op.reverse_entry(x, y, out)
 
 
 def logical_and(
     x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XYTensors2, views.OutTensors]:
     """How to lay out the inputs of `logical_and` to get the wanted outputs."""
-    return registry.logical_and_op.infer_reverse((x, y), (out,))
+    return registry.logical_and_op.reverse_entry(x, y, out)
 
 
 def logical_not(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `logical_not` to get the wanted outputs."""
-    return registry.logical_not_op.infer_reverse((x,), (out,))
+    return registry.logical_not_op.reverse_entry(x, out)
 
 
 def logical_or(
     x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XYTensors2, views.OutTensors]:
     """How to lay out the inputs of `logical_or` to get the wanted outputs."""
-    return registry.logical_or_op.infer_reverse((x, y), (out,))
+    return registry.logical_or_op.reverse_entry(x, y, out)
 
 
 def logical_xor(
     x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XYTensors2, views.OutTensors]:
     """How to lay out the inputs of `logical_xor` to get the wanted outputs."""
-    return registry.logical_xor_op.infer_reverse((x, y), (out,))
+    return registry.logical_xor_op.reverse_entry(x, y, out)
 
 
 def bitwise_and(
     x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XYTensors2, views.OutTensors]:
     """How to lay out the inputs of `bitwise_and` to get the wanted outputs."""
-    return registry.bitwise_and_op.infer_reverse((x, y), (out,))
+    return registry.bitwise_and_op.reverse_entry(x, y, out)
 
 
 def bitwise_not(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `bitwise_not` to get the wanted outputs."""
-    return registry.bitwise_not_op.infer_reverse((x,), (out,))
+    return registry.bitwise_not_op.reverse_entry(x, out)
 
 
 def bitwise_or(
     x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XYTensors2, views.OutTensors]:
     """How to lay out the inputs of `bitwise_or` to get the wanted outputs."""
-    return registry.bitwise_or_op.infer_reverse((x, y), (out,))
+    return registry.bitwise_or_op.reverse_entry(x, y, out)
 
 
 def bitwise_xor(
     x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XYTensors2, views.OutTensors]:
     """How to lay out the inputs of `bitwise_xor` to get the wanted outputs."""
-    return registry.bitwise_xor_op.infer_reverse((x, y), (out,))
+    return registry.bitwise_xor_op.reverse_entry(x, y, out)
 
 
 def bernoulli(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `bernoulli` to get the wanted outputs."""
-    return registry.bernoulli_op.infer_reverse((x,), (out,))
+    return registry.bernoulli_op.reverse_entry(x, out)
 
 
 def dropout(
@@ -914,8 +914,8 @@ def dropout(
     mask: TensorSpec | None = None
 ) -> Result[views.XSeedTensorTensors, views.OutMaskTensors]:
     """How to lay out the inputs of `dropout` to get the wanted outputs."""
-    return registry.dropout_op.infer_reverse(
-        (x, seed_tensor, p, is_test, mode, seed, fix_seed), (out, mask)
+    return registry.dropout_op.reverse_entry(
+        x, seed_tensor, p, is_test, mode, seed, fix_seed, out, mask
     )
 
 
@@ -933,8 +933,8 @@ def fused_dropout_add(
     seed_offset: TensorSpec | None = None
 ) -> Result[views.XYSeedTensorTensors, views.OutSeedOffsetTensors]:
     """How to lay out the inputs of `fused_dropout_add` to get the wanted outputs."""
-    return registry.fused_dropout_add_op.infer_reverse(
-        (x, y, seed_tensor, p, is_test, mode, seed, fix_seed), (out, seed_offset)
+    return registry.fused_dropout_add_op.reverse_entry(
+        x, y, seed_tensor, p, is_test, mode, seed, fix_seed, out, seed_offset
     )
 
 
@@ -942,7 +942,7 @@ def poisson(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `poisson` to get the wanted outputs."""
-    return registry.poisson_op.infer_reverse((x,), (out,))
+    return registry.poisson_op.reverse_entry(x, out)
 
 
 def arange(
@@ -954,7 +954,7 @@ def arange(
     out: TensorSpec | None = None
 ) -> Result[views.NoTensors, views.OutTensors]:
     """How to lay out the inputs of `arange` to get the wanted outputs."""
-    return registry.arange_op.infer_reverse((start, end, step, dtype), (out,))
+    return registry.arange_op.reverse_entry(start, end, step, dtype, out)
 
 
 def empty_like(
@@ -965,14 +965,14 @@ def empty_like(
     out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `empty_like` to get the wanted outputs."""
-    return registry.empty_like_op.infer_reverse((x, dtype, place), (out,))
+    return registry.empty_like_op.reverse_entry(x, dtype, place, out)
 
 
 def fill(
     x: TensorSpec, value: float = 0.0, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `fill` to get the wanted outputs."""
-    return registry.fill_op.infer_reverse((x, value), (out,))
+    return registry.fill_op.reverse_entry(x, value, out)
 
 
 def full(
@@ -983,7 +983,7 @@ def full(
     out: TensorSpec | None = None
 ) -> Result[views.NoTensors, views.OutTensors]:
     """How to lay out the inputs of `full` to get the wanted outputs."""
-    return registry.full_op.infer_reverse((shape, value, dtype), (out,))
+    return registry.full_op.reverse_entry(shape, value, dtype, out)
 
 
 def full_like(
@@ -995,21 +995,21 @@ def full_like(
     out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `full_like` to get the wanted outputs."""
-    return registry.full_like_op.infer_reverse((x, value, dtype, place), (out,))
+    return registry.full_like_op.reverse_entry(x, value, dtype, place, out)
 
 
 def numel(
     x: TensorSpec, *, size: TensorSpec | None = None
 ) -> Result[views.XTensors, views.SizeTensors]:
     """How to lay out the inputs of `numel` to get the wanted outputs."""
-    return registry.numel_op.infer_reverse((x,), (size,))
+    return registry.numel_op.reverse_entry(x, size)
 
 
 def bmm(
     x: TensorSpec, y: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XYTensors2, views.OutTensors]:
     """How to lay out the inputs of `bmm` to get the wanted outputs."""
-    return registry.bmm_op.infer_reverse((x, y), (out,))
+    return registry.bmm_op.reverse_entry(x, y, out)
 
 
 def einsum(
@@ -1021,7 +1021,7 @@ def einsum(
     xshape: Sequence[TensorSpec | None] | None = None
 ) -> Result[views.XTensors2, views.OutInnerCacheXshapeTensors]:
     """How to lay out the inputs of `einsum` to get the wanted outputs."""
-    return registry.einsum_op.infer_reverse((x, equation), (out, inner_cache, xshape))
+    return registry.einsum_op.reverse_entry(x, equation, out, inner_cache, xshape)
 
 
 def fused_gemm_epilogue(
@@ -1036,8 +1036,8 @@ def fused_gemm_epilogue(
     reserve_space: TensorSpec | None = None
 ) -> Result[views.XYBiasTensors, views.OutReserveSpaceTensors]:
     """How to lay out the inputs of `fused_gemm_epilogue` to get the wanted outputs."""
-    return registry.fused_gemm_epilogue_op.infer_reverse(
-        (x, y, bias, trans_x, trans_y, activation), (out, reserve_space)
+    return registry.fused_gemm_epilogue_op.reverse_entry(
+        x, y, bias, trans_x, trans_y, activation, out, reserve_space
     )
 
 
@@ -1053,8 +1053,8 @@ def fused_linear_param_grad_add(
     dbias_out: TensorSpec | None = None
 ) -> Result[views.XDoutDweightTensors, views.DweightOutDbiasOutTensors]:
     """How to lay out the inputs of `fused_linear_param_grad_add` to get the wanted outputs."""
-    return registry.fused_linear_param_grad_add_op.infer_reverse(
-        (x, dout, dweight, dbias, multi_precision, has_bias), (dweight_out, dbias_out)
+    return registry.fused_linear_param_grad_add_op.reverse_entry(
+        x, dout, dweight, dbias, multi_precision, has_bias, dweight_out, dbias_out
     )
 
 
@@ -1067,7 +1067,7 @@ def linear_v2(
     out: TensorSpec | None = None
 ) -> Result[views.InputWeightBiasTensors, views.OutTensors]:
     """How to lay out the inputs of `linear_v2` to get the wanted outputs."""
-    return registry.linear_v2_op.infer_reverse((input, weight, bias, transpose_weight), (out,))
+    return registry.linear_v2_op.reverse_entry(input, weight, bias, transpose_weight, out)
 
 
 def matmul(
@@ -1079,35 +1079,35 @@ def matmul(
     out: TensorSpec | None = None
 ) -> Result[views.XYTensors2, views.OutTensors]:
     """How to lay out the inputs of `matmul` to get the wanted outputs."""
-    return registry.matmul_op.infer_reverse((x, y, transpose_x, transpose_y), (out,))
+    return registry.matmul_op.reverse_entry(x, y, transpose_x, transpose_y, out)
 
 
 def all(
     x: TensorSpec, axis: Sequence[int] = (), keepdim: bool = False, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `all` to get the wanted outputs."""
-    return registry.all_op.infer_reverse((x, axis, keepdim), (out,))
+    return registry.all_op.reverse_entry(x, axis, keepdim, out)
 
 
 def amax(
     x: TensorSpec, axis: Sequence[int] = (), keepdim: bool = False, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `amax` to get the wanted outputs."""
-    return registry.amax_op.infer_reverse((x, axis, keepdim), (out,))
+    return registry.amax_op.reverse_entry(x, axis, keepdim, out)
 
 
 def amin(
     x: TensorSpec, axis: Sequence[int] = (), keepdim: bool = False, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `amin` to get the wanted outputs."""
-    return registry.amin_op.infer_reverse((x, axis, keepdim), (out,))
+    return registry.amin_op.reverse_entry(x, axis, keepdim, out)
 
 
 def any(
     x: TensorSpec, axis: Sequence[int] = (), keepdim: bool = False, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `any` to get the wanted outputs."""
-    return registry.any_op.infer_reverse((x, axis, keepdim), (out,))
+    return registry.any_op.reverse_entry(x, axis, keepdim, out)
 
 
 def frobenius_norm(
@@ -1119,7 +1119,7 @@ def frobenius_norm(
     out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `frobenius_norm` to get the wanted outputs."""
-    return registry.frobenius_norm_op.infer_reverse((x, axis, keep_dim, reduce_all), (out,))
+    return registry.frobenius_norm_op.reverse_entry(x, axis, keep_dim, reduce_all, out)
 
 
 def logsumexp(
@@ -1131,7 +1131,7 @@ def logsumexp(
     out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `logsumexp` to get the wanted outputs."""
-    return registry.logsumexp_op.infer_reverse((x, axis, keepdim, reduce_all), (out,))
+    return registry.logsumexp_op.reverse_entry(x, axis, keepdim, reduce_all, out)
 
 
 def max(
@@ -1142,7 +1142,7 @@ def max(
     out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `max` to get the wanted outputs."""
-    return registry.max_op.infer_reverse((x, axis, keepdim), (out,))
+    return registry.max_op.reverse_entry(x, axis, keepdim, out)
 
 
 def mean(
@@ -1153,14 +1153,14 @@ def mean(
     out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `mean` to get the wanted outputs."""
-    return registry.mean_op.infer_reverse((x, axis, keepdim), (out,))
+    return registry.mean_op.reverse_entry(x, axis, keepdim, out)
 
 
 def mean_all(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `mean_all` to get the wanted outputs."""
-    return registry.mean_all_op.infer_reverse((x,), (out,))
+    return registry.mean_all_op.reverse_entry(x, out)
 
 
 def min(
@@ -1171,7 +1171,7 @@ def min(
     out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `min` to get the wanted outputs."""
-    return registry.min_op.infer_reverse((x, axis, keepdim), (out,))
+    return registry.min_op.reverse_entry(x, axis, keepdim, out)
 
 
 def nansum(
@@ -1183,7 +1183,7 @@ def nansum(
     out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `nansum` to get the wanted outputs."""
-    return registry.nansum_op.infer_reverse((x, axis, dtype, keepdim), (out,))
+    return registry.nansum_op.reverse_entry(x, axis, dtype, keepdim, out)
 
 
 def p_norm(
@@ -1197,7 +1197,7 @@ def p_norm(
     out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `p_norm` to get the wanted outputs."""
-    return registry.p_norm_op.infer_reverse((x, porder, axis, epsilon, keepdim, asvector), (out,))
+    return registry.p_norm_op.reverse_entry(x, porder, axis, epsilon, keepdim, asvector, out)
 
 
 def prod(
@@ -1209,14 +1209,14 @@ def prod(
     out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `prod` to get the wanted outputs."""
-    return registry.prod_op.infer_reverse((x, axis, keepdim, reduce_all), (out,))
+    return registry.prod_op.reverse_entry(x, axis, keepdim, reduce_all, out)
 
 
 def squared_l2_norm(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `squared_l2_norm` to get the wanted outputs."""
-    return registry.squared_l2_norm_op.infer_reverse((x,), (out,))
+    return registry.squared_l2_norm_op.reverse_entry(x, out)
 
 
 def sum(
@@ -1228,7 +1228,7 @@ def sum(
     out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `sum` to get the wanted outputs."""
-    return registry.sum_op.infer_reverse((x, axis, dtype, keepdim), (out,))
+    return registry.sum_op.reverse_entry(x, axis, dtype, keepdim, out)
 
 
 def argmax(
@@ -1241,7 +1241,7 @@ def argmax(
     out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `argmax` to get the wanted outputs."""
-    return registry.argmax_op.infer_reverse((x, axis, keepdims, flatten, dtype), (out,))
+    return registry.argmax_op.reverse_entry(x, axis, keepdims, flatten, dtype, out)
 
 
 def argmin(
@@ -1254,7 +1254,7 @@ def argmin(
     out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `argmin` to get the wanted outputs."""
-    return registry.argmin_op.infer_reverse((x, axis, keepdims, flatten, dtype), (out,))
+    return registry.argmin_op.reverse_entry(x, axis, keepdims, flatten, dtype, out)
 
 
 def argsort(
@@ -1267,7 +1267,7 @@ def argsort(
     indices: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutIndicesTensors]:
     """How to lay out the inputs of `argsort` to get the wanted outputs."""
-    return registry.argsort_op.infer_reverse((x, axis, descending, stable), (out, indices))
+    return registry.argsort_op.reverse_entry(x, axis, descending, stable, out, indices)
 
 
 def cummax(
@@ -1279,7 +1279,7 @@ def cummax(
     indices: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutIndicesTensors]:
     """How to lay out the inputs of `cummax` to get the wanted outputs."""
-    return registry.cummax_op.infer_reverse((x, axis, dtype), (out, indices))
+    return registry.cummax_op.reverse_entry(x, axis, dtype, out, indices)
 
 
 def cummin(
@@ -1291,7 +1291,7 @@ def cummin(
     indices: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutIndicesTensors]:
     """How to lay out the inputs of `cummin` to get the wanted outputs."""
-    return registry.cummin_op.infer_reverse((x, axis, dtype), (out, indices))
+    return registry.cummin_op.reverse_entry(x, axis, dtype, out, indices)
 
 
 def cumsum(
@@ -1304,14 +1304,14 @@ def cumsum(
     out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `cumsum` to get the wanted outputs."""
-    return registry.cumsum_op.infer_reverse((x, axis, flatten, exclusive, reverse), (out,))
+    return registry.cumsum_op.reverse_entry(x, axis, flatten, exclusive, reverse, out)
 
 
 def nonzero(
     condition: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.ConditionTensors, views.OutTensors]:
     """How to lay out the inputs of `nonzero` to get the wanted outputs."""
-    return registry.nonzero_op.infer_reverse((condition,), (out,))
+    return registry.nonzero_op.reverse_entry(condition, out)
 
 
 def topk(
@@ -1325,7 +1325,7 @@ def topk(
     indices: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutIndicesTensors]:
     """How to lay out the inputs of `topk` to get the wanted outputs."""
-    return registry.topk_op.infer_reverse((x, k, axis, largest, sorted), (out, indices))
+    return registry.topk_op.reverse_entry(x, k, axis, largest, sorted, out, indices)
 
 
 def unique(
@@ -1342,9 +1342,8 @@ def unique(
     counts: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutIndicesInverseTensors]:
     """How to lay out the inputs of `unique` to get the wanted outputs."""
-    return registry.unique_op.infer_reverse(
-        (x, return_index, return_inverse, return_counts, axis, dtype),
-        (out, indices, inverse, counts),
+    return registry.unique_op.reverse_entry(
+        x, return_index, return_inverse, return_counts, axis, dtype, out, indices, inverse, counts
     )
 
 
@@ -1360,8 +1359,8 @@ def c_softmax_with_cross_entropy(
     loss: TensorSpec | None = None
 ) -> Result[views.LogitsLabelTensors, views.SoftmaxLossTensors]:
     """How to lay out the inputs of `c_softmax_with_cross_entropy` to get the wanted outputs."""
-    return registry.c_softmax_with_cross_entropy_op.infer_reverse(
-        (logits, label, ignore_index, ring_id, rank, nranks), (softmax, loss)
+    return registry.c_softmax_with_cross_entropy_op.reverse_entry(
+        logits, label, ignore_index, ring_id, rank, nranks, softmax, loss
     )
 
 
@@ -1381,9 +1380,17 @@ def c_softmax_with_multi_label_cross_entropy(
     """How to lay out the inputs of `c_softmax_with_multi_label_cross_entropy` to get the wanted
     outputs.
     """
-    return registry.c_softmax_with_multi_label_cross_entropy_op.infer_reverse(
-        (logits, label, smooth_weight, ignore_index, sum_multi_label_loss, ring_id, rank, nranks),
-        (softmax, loss),
+    return registry.c_softmax_with_multi_label_cross_entropy_op.reverse_entry(
+        logits,
+        label,
+        smooth_weight,
+        ignore_index,
+        sum_multi_label_loss,
+        ring_id,
+        rank,
+        nranks,
+        softmax,
+        loss,
     )
 
 
@@ -1400,9 +1407,16 @@ def cross_entropy_with_softmax(
     loss: TensorSpec | None = None
 ) -> Result[views.InputLabelTensors, views.SoftmaxLossTensors]:
     """How to lay out the inputs of `cross_entropy_with_softmax` to get the wanted outputs."""
-    return registry.cross_entropy_with_softmax_op.infer_reverse(
-        (input, label, soft_label, use_softmax, numeric_stable_mode, ignore_index, axis),
-        (softmax, loss),
+    return registry.cross_entropy_with_softmax_op.reverse_entry(
+        input,
+        label,
+        soft_label,
+        use_softmax,
+        numeric_stable_mode,
+        ignore_index,
+        axis,
+        softmax,
+        loss,
     )
 
 
@@ -1414,21 +1428,21 @@ def label_smooth(
     out: TensorSpec | None = None
 ) -> Result[views.LabelPriorDistTensors, views.OutTensors]:
     """How to lay out the inputs of `label_smooth` to get the wanted outputs."""
-    return registry.label_smooth_op.infer_reverse((label, prior_dist, epsilon), (out,))
+    return registry.label_smooth_op.reverse_entry(label, prior_dist, epsilon, out)
 
 
 def log_softmax(
     x: TensorSpec, axis: int = -1, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `log_softmax` to get the wanted outputs."""
-    return registry.log_softmax_op.infer_reverse((x, axis), (out,))
+    return registry.log_softmax_op.reverse_entry(x, axis, out)
 
 
 def softmax(
     x: TensorSpec, axis: int = -1, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `softmax` to get the wanted outputs."""
-    return registry.softmax_op.infer_reverse((x, axis), (out,))
+    return registry.softmax_op.reverse_entry(x, axis, out)
 
 
 def batch_norm(
@@ -1452,21 +1466,24 @@ def batch_norm(
     reserve_space: TensorSpec | None = None
 ) -> Result[views.XMeanVarianceTensors, views.OutMeanOutVarianceOutTensors]:
     """How to lay out the inputs of `batch_norm` to get the wanted outputs."""
-    return registry.batch_norm_op.infer_reverse(
-        (
-            x,
-            mean,
-            variance,
-            scale,
-            bias,
-            is_test,
-            momentum,
-            epsilon,
-            data_format,
-            use_global_stats,
-            trainable_statistics,
-        ),
-        (out, mean_out, variance_out, saved_mean, saved_variance, reserve_space),
+    return registry.batch_norm_op.reverse_entry(
+        x,
+        mean,
+        variance,
+        scale,
+        bias,
+        is_test,
+        momentum,
+        epsilon,
+        data_format,
+        use_global_stats,
+        trainable_statistics,
+        out,
+        mean_out,
+        variance_out,
+        saved_mean,
+        saved_variance,
+        reserve_space,
     )
 
 
@@ -1481,7 +1498,7 @@ def fast_ln(
     invvar: TensorSpec | None = None
 ) -> Result[views.XScaleBiasTensors2, views.YMeanInvvarTensors]:
     """How to lay out the inputs of `fast_ln` to get the wanted outputs."""
-    return registry.fast_ln_op.infer_reverse((x, scale, bias, epsilon), (y, mean, invvar))
+    return registry.fast_ln_op.reverse_entry(x, scale, bias, epsilon, y, mean, invvar)
 
 
 def fused_rms_norm(
@@ -1493,7 +1510,7 @@ def fused_rms_norm(
     invvar: TensorSpec | None = None
 ) -> Result[views.XScaleTensors, views.OutInvvarTensors]:
     """How to lay out the inputs of `fused_rms_norm` to get the wanted outputs."""
-    return registry.fused_rms_norm_op.infer_reverse((x, scale, epsilon), (out, invvar))
+    return registry.fused_rms_norm_op.reverse_entry(x, scale, epsilon, out, invvar)
 
 
 def group_norm(
@@ -1509,8 +1526,8 @@ def group_norm(
     variance: TensorSpec | None = None
 ) -> Result[views.XScaleBiasTensors3, views.YMeanVarianceTensors]:
     """How to lay out the inputs of `group_norm` to get the wanted outputs."""
-    return registry.group_norm_op.infer_reverse(
-        (x, scale, bias, epsilon, groups, data_format), (y, mean, variance)
+    return registry.group_norm_op.reverse_entry(
+        x, scale, bias, epsilon, groups, data_format, y, mean, variance
     )
 
 
@@ -1525,8 +1542,8 @@ def instance_norm(
     saved_variance: TensorSpec | None = None
 ) -> Result[views.XScaleBiasTensors3, views.YSavedMeanSavedVarianceTensors]:
     """How to lay out the inputs of `instance_norm` to get the wanted outputs."""
-    return registry.instance_norm_op.infer_reverse(
-        (x, scale, bias, epsilon), (y, saved_mean, saved_variance)
+    return registry.instance_norm_op.reverse_entry(
+        x, scale, bias, epsilon, y, saved_mean, saved_variance
     )
 
 
@@ -1542,8 +1559,8 @@ def layer_norm(
     variance: TensorSpec | None = None
 ) -> Result[views.XScaleBiasTensors3, views.OutMeanVarianceTensors]:
     """How to lay out the inputs of `layer_norm` to get the wanted outputs."""
-    return registry.layer_norm_op.infer_reverse(
-        (x, scale, bias, epsilon, begin_norm_axis), (out, mean, variance)
+    return registry.layer_norm_op.reverse_entry(
+        x, scale, bias, epsilon, begin_norm_axis, out, mean, variance
     )
 
 
@@ -1568,21 +1585,24 @@ def native_batch_norm(
     reserve_space: TensorSpec | None = None
 ) -> Result[views.XMeanVarianceTensors, views.OutMeanOutVarianceOutTensors]:
     """How to lay out the inputs of `native_batch_norm` to get the wanted outputs."""
-    return registry.native_batch_norm_op.infer_reverse(
-        (
-            x,
-            mean,
-            variance,
-            scale,
-            bias,
-            is_test,
-            momentum,
-            epsilon,
-            data_format,
-            use_global_stats,
-            trainable_statistics,
-        ),
-        (out, mean_out, variance_out, saved_mean, saved_variance, reserve_space),
+    return registry.native_batch_norm_op.reverse_entry(
+        x,
+        mean,
+        variance,
+        scale,
+        bias,
+        is_test,
+        momentum,
+        epsilon,
+        data_format,
+        use_global_stats,
+        trainable_statistics,
+        out,
+        mean_out,
+        variance_out,
+        saved_mean,
+        saved_variance,
+        reserve_space,
     )
 
 
@@ -1598,8 +1618,8 @@ def native_layer_norm(
     variance: TensorSpec | None = None
 ) -> Result[views.XScaleBiasTensors3, views.OutMeanVarianceTensors]:
     """How to lay out the inputs of `native_layer_norm` to get the wanted outputs."""
-    return registry.native_layer_norm_op.infer_reverse(
-        (x, scale, bias, epsilon, begin_norm_axis), (out, mean, variance)
+    return registry.native_layer_norm_op.reverse_entry(
+        x, scale, bias, epsilon, begin_norm_axis, out, mean, variance
     )
 
 
@@ -1624,21 +1644,24 @@ def sync_batch_norm_(
     reserve_space: TensorSpec | None = None
 ) -> Result[views.XMeanVarianceTensors2, views.OutMeanOutVarianceOutTensors]:
     """How to lay out the inputs of `sync_batch_norm_` to get the wanted outputs."""
-    return registry.sync_batch_norm__op.infer_reverse(
-        (
-            x,
-            mean,
-            variance,
-            scale,
-            bias,
-            is_test,
-            momentum,
-            epsilon,
-            data_format,
-            use_global_stats,
-            trainable_statistics,
-        ),
-        (out, mean_out, variance_out, saved_mean, saved_variance, reserve_space),
+    return registry.sync_batch_norm__op.reverse_entry(
+        x,
+        mean,
+        variance,
+        scale,
+        bias,
+        is_test,
+        momentum,
+        epsilon,
+        data_format,
+        use_global_stats,
+        trainable_statistics,
+        out,
+        mean_out,
+        variance_out,
+        saved_mean,
+        saved_variance,
+        reserve_space,
     )
 
 
@@ -1646,21 +1669,21 @@ def flatten(
     x: TensorSpec, start_axis: int = 1, stop_axis: int = 1, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `flatten` to get the wanted outputs."""
-    return registry.flatten_op.infer_reverse((x, start_axis, stop_axis), (out,))
+    return registry.flatten_op.reverse_entry(x, start_axis, stop_axis, out)
 
 
 def legacy_reshape(
     x: TensorSpec, shape: Sequence[int] | int, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `legacy_reshape` to get the wanted outputs."""
-    return registry.legacy_reshape_op.infer_reverse((x, shape), (out,))
+    return registry.legacy_reshape_op.reverse_entry(x, shape, out)
 
 
 def reshape(
     x: TensorSpec, shape: Sequence[int] | int, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `reshape` to get the wanted outputs."""
-    return registry.reshape_op.infer_reverse((x, shape), (out,))
+    return registry.reshape_op.reverse_entry(x, shape, out)
 
 
 def squeeze(
@@ -1671,7 +1694,7 @@ def squeeze(
     xshape: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutXshapeTensors]:
     """How to lay out the inputs of `squeeze` to get the wanted outputs."""
-    return registry.squeeze_op.infer_reverse((x, axis), (out, xshape))
+    return registry.squeeze_op.reverse_entry(x, axis, out, xshape)
 
 
 def unsqueeze(
@@ -1682,14 +1705,14 @@ def unsqueeze(
     xshape: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutXshapeTensors]:
     """How to lay out the inputs of `unsqueeze` to get the wanted outputs."""
-    return registry.unsqueeze_op.infer_reverse((x, axis), (out, xshape))
+    return registry.unsqueeze_op.reverse_entry(x, axis, out, xshape)
 
 
 def expand(
     x: TensorSpec, shape: Sequence[int] | int = (), *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `expand` to get the wanted outputs."""
-    return registry.expand_op.infer_reverse((x, shape), (out,))
+    return registry.expand_op.reverse_entry(x, shape, out)
 
 
 def expand_as(
@@ -1700,21 +1723,21 @@ def expand_as(
     out: TensorSpec | None = None
 ) -> Result[views.XYTensors, views.OutTensors]:
     """How to lay out the inputs of `expand_as` to get the wanted outputs."""
-    return registry.expand_as_op.infer_reverse((x, y, target_shape), (out,))
+    return registry.expand_as_op.reverse_entry(x, y, target_shape, out)
 
 
 def flip(
     x: TensorSpec, axis: Sequence[int], *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `flip` to get the wanted outputs."""
-    return registry.flip_op.infer_reverse((x, axis), (out,))
+    return registry.flip_op.reverse_entry(x, axis, out)
 
 
 def pad(
     x: TensorSpec, paddings: Sequence[int], pad_value: float = 0.0, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `pad` to get the wanted outputs."""
-    return registry.pad_op.infer_reverse((x, paddings, pad_value), (out,))
+    return registry.pad_op.reverse_entry(x, paddings, pad_value, out)
 
 
 def roll(
@@ -1725,49 +1748,49 @@ def roll(
     out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `roll` to get the wanted outputs."""
-    return registry.roll_op.infer_reverse((x, shifts, axis), (out,))
+    return registry.roll_op.reverse_entry(x, shifts, axis, out)
 
 
 def tile(
     x: TensorSpec, repeat_times: Sequence[int] | int = (), *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `tile` to get the wanted outputs."""
-    return registry.tile_op.infer_reverse((x, repeat_times), (out,))
+    return registry.tile_op.reverse_entry(x, repeat_times, out)
 
 
 def transpose(
     x: TensorSpec, perm: Sequence[int], *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `transpose` to get the wanted outputs."""
-    return registry.transpose_op.infer_reverse((x, perm), (out,))
+    return registry.transpose_op.reverse_entry(x, perm, out)
 
 
 def tril(
     x: TensorSpec, diagonal: int = 0, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `tril` to get the wanted outputs."""
-    return registry.tril_op.infer_reverse((x, diagonal), (out,))
+    return registry.tril_op.reverse_entry(x, diagonal, out)
 
 
 def tril_triu(
     x: TensorSpec, diagonal: int = 0, lower: bool = False, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `tril_triu` to get the wanted outputs."""
-    return registry.tril_triu_op.infer_reverse((x, diagonal, lower), (out,))
+    return registry.tril_triu_op.reverse_entry(x, diagonal, lower, out)
 
 
 def triu(
     x: TensorSpec, diagonal: int = 0, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `triu` to get the wanted outputs."""
-    return registry.triu_op.infer_reverse((x, diagonal), (out,))
+    return registry.triu_op.reverse_entry(x, diagonal, out)
 
 
 def concat(
     x: Sequence[TensorSpec], axis: float = 0, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors2, views.OutTensors]:
     """How to lay out the inputs of `concat` to get the wanted outputs."""
-    return registry.concat_op.infer_reverse((x, axis), (out,))
+    return registry.concat_op.reverse_entry(x, axis, out)
 
 
 def slice(
@@ -1781,8 +1804,8 @@ def slice(
     out: TensorSpec | None = None
 ) -> Result[views.InputTensors, views.OutTensors]:
     """How to lay out the inputs of `slice` to get the wanted outputs."""
-    return registry.slice_op.infer_reverse(
-        (input, axes, starts, ends, infer_flags, decrease_axis), (out,)
+    return registry.slice_op.reverse_entry(
+        input, axes, starts, ends, infer_flags, decrease_axis, out
     )
 
 
@@ -1794,21 +1817,21 @@ def split(
     out: Sequence[TensorSpec | None] | None = None
 ) -> Result[views.XTensors, views.OutTensors2]:
     """How to lay out the inputs of `split` to get the wanted outputs."""
-    return registry.split_op.infer_reverse((x, sections, axis), (out,))
+    return registry.split_op.reverse_entry(x, sections, axis, out)
 
 
 def split_with_num(
     x: TensorSpec, num: int, axis: int = 0, *, out: Sequence[TensorSpec | None] | None = None
 ) -> Result[views.XTensors, views.OutTensors2]:
     """How to lay out the inputs of `split_with_num` to get the wanted outputs."""
-    return registry.split_with_num_op.infer_reverse((x, num, axis), (out,))
+    return registry.split_with_num_op.reverse_entry(x, num, axis, out)
 
 
 def stack(
     x: Sequence[TensorSpec], axis: int = 0, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors2, views.OutTensors]:
     """How to lay out the inputs of `stack` to get the wanted outputs."""
-    return registry.stack_op.infer_reverse((x, axis), (out,))
+    return registry.stack_op.reverse_entry(x, axis, out)
 
 
 def strided_slice(
@@ -1821,21 +1844,21 @@ def strided_slice(
     out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `strided_slice` to get the wanted outputs."""
-    return registry.strided_slice_op.infer_reverse((x, axes, starts, ends, strides), (out,))
+    return registry.strided_slice_op.reverse_entry(x, axes, starts, ends, strides, out)
 
 
 def unbind(
     input: TensorSpec, axis: int = 0, *, out: Sequence[TensorSpec | None] | None = None
 ) -> Result[views.InputTensors, views.OutTensors2]:
     """How to lay out the inputs of `unbind` to get the wanted outputs."""
-    return registry.unbind_op.infer_reverse((input, axis), (out,))
+    return registry.unbind_op.reverse_entry(input, axis, out)
 
 
 def view_slice(
     input: TensorSpec, begin_idx: int, end_idx: int, *, out: TensorSpec | None = None
 ) -> Result[views.InputTensors, views.OutTensors]:
     """How to lay out the inputs of `view_slice` to get the wanted outputs."""
-    return registry.view_slice_op.infer_reverse((input, begin_idx, end_idx), (out,))
+    return registry.view_slice_op.reverse_entry(input, begin_idx, end_idx, out)
 
 
 def c_embedding(
@@ -1847,7 +1870,7 @@ def c_embedding(
     out: TensorSpec | None = None
 ) -> Result[views.WeightXTensors, views.OutTensors]:
     """How to lay out the inputs of `c_embedding` to get the wanted outputs."""
-    return registry.c_embedding_op.infer_reverse((weight, x, start_index, vocab_size), (out,))
+    return registry.c_embedding_op.reverse_entry(weight, x, start_index, vocab_size, out)
 
 
 def embedding(
@@ -1859,21 +1882,21 @@ def embedding(
     out: TensorSpec | None = None
 ) -> Result[views.XWeightTensors, views.OutTensors]:
     """How to lay out the inputs of `embedding` to get the wanted outputs."""
-    return registry.embedding_op.infer_reverse((x, weight, padding_idx, sparse), (out,))
+    return registry.embedding_op.reverse_entry(x, weight, padding_idx, sparse, out)
 
 
 def gather(
     x: TensorSpec, index: TensorSpec, axis: float = 0, *, out: TensorSpec | None = None
 ) -> Result[views.XIndexTensors, views.OutTensors]:
     """How to lay out the inputs of `gather` to get the wanted outputs."""
-    return registry.gather_op.infer_reverse((x, index, axis), (out,))
+    return registry.gather_op.reverse_entry(x, index, axis, out)
 
 
 def gather_nd(
     x: TensorSpec, index: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XIndexTensors, views.OutTensors]:
     """How to lay out the inputs of `gather_nd` to get the wanted outputs."""
-    return registry.gather_nd_op.infer_reverse((x, index), (out,))
+    return registry.gather_nd_op.reverse_entry(x, index, out)
 
 
 def index_put(
@@ -1885,21 +1908,21 @@ def index_put(
     out: TensorSpec | None = None
 ) -> Result[views.XIndicesValueTensors, views.OutTensors]:
     """How to lay out the inputs of `index_put` to get the wanted outputs."""
-    return registry.index_put_op.infer_reverse((x, indices, value, accumulate), (out,))
+    return registry.index_put_op.reverse_entry(x, indices, value, accumulate, out)
 
 
 def index_select(
     x: TensorSpec, index: TensorSpec, axis: int = 0, *, out: TensorSpec | None = None
 ) -> Result[views.XIndexTensors, views.OutTensors]:
     """How to lay out the inputs of `index_select` to get the wanted outputs."""
-    return registry.index_select_op.infer_reverse((x, index, axis), (out,))
+    return registry.index_select_op.reverse_entry(x, index, axis, out)
 
 
 def one_hot(
     x: TensorSpec, num_classes: int, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `one_hot` to get the wanted outputs."""
-    return registry.one_hot_op.infer_reverse((x, num_classes), (out,))
+    return registry.one_hot_op.reverse_entry(x, num_classes, out)
 
 
 def put_along_axis(
@@ -1913,8 +1936,8 @@ def put_along_axis(
     out: TensorSpec | None = None
 ) -> Result[views.ArrIndicesValuesTensors, views.OutTensors]:
     """How to lay out the inputs of `put_along_axis` to get the wanted outputs."""
-    return registry.put_along_axis_op.infer_reverse(
-        (arr, indices, values, axis, reduce, include_self), (out,)
+    return registry.put_along_axis_op.reverse_entry(
+        arr, indices, values, axis, reduce, include_self, out
     )
 
 
@@ -1927,21 +1950,21 @@ def scatter(
     out: TensorSpec | None = None
 ) -> Result[views.XIndexUpdatesTensors, views.OutTensors]:
     """How to lay out the inputs of `scatter` to get the wanted outputs."""
-    return registry.scatter_op.infer_reverse((x, index, updates, overwrite), (out,))
+    return registry.scatter_op.reverse_entry(x, index, updates, overwrite, out)
 
 
 def scatter_nd_add(
     x: TensorSpec, index: TensorSpec, updates: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XIndexUpdatesTensors, views.OutTensors]:
     """How to lay out the inputs of `scatter_nd_add` to get the wanted outputs."""
-    return registry.scatter_nd_add_op.infer_reverse((x, index, updates), (out,))
+    return registry.scatter_nd_add_op.reverse_entry(x, index, updates, out)
 
 
 def take_along_axis(
     arr: TensorSpec, indices: TensorSpec, axis: int, *, out: TensorSpec | None = None
 ) -> Result[views.ArrIndicesTensors, views.OutTensors]:
     """How to lay out the inputs of `take_along_axis` to get the wanted outputs."""
-    return registry.take_along_axis_op.infer_reverse((arr, indices, axis), (out,))
+    return registry.take_along_axis_op.reverse_entry(arr, indices, axis, out)
 
 
 def conv2d(
@@ -1957,9 +1980,8 @@ def conv2d(
     out: TensorSpec | None = None
 ) -> Result[views.InputFilterTensors, views.OutTensors]:
     """How to lay out the inputs of `conv2d` to get the wanted outputs."""
-    return registry.conv2d_op.infer_reverse(
-        (input, filter, strides, paddings, padding_algorithm, dilations, groups, data_format),
-        (out,),
+    return registry.conv2d_op.reverse_entry(
+        input, filter, strides, paddings, padding_algorithm, dilations, groups, data_format, out
     )
 
 
@@ -1978,20 +2000,18 @@ def conv2d_transpose(
     out: TensorSpec | None = None
 ) -> Result[views.XFilterTensors, views.OutTensors]:
     """How to lay out the inputs of `conv2d_transpose` to get the wanted outputs."""
-    return registry.conv2d_transpose_op.infer_reverse(
-        (
-            x,
-            filter,
-            strides,
-            paddings,
-            output_padding,
-            output_size,
-            padding_algorithm,
-            groups,
-            dilations,
-            data_format,
-        ),
-        (out,),
+    return registry.conv2d_transpose_op.reverse_entry(
+        x,
+        filter,
+        strides,
+        paddings,
+        output_padding,
+        output_size,
+        padding_algorithm,
+        groups,
+        dilations,
+        data_format,
+        out,
     )
 
 
@@ -2008,9 +2028,8 @@ def conv3d(
     out: TensorSpec | None = None
 ) -> Result[views.InputFilterTensors, views.OutTensors]:
     """How to lay out the inputs of `conv3d` to get the wanted outputs."""
-    return registry.conv3d_op.infer_reverse(
-        (input, filter, strides, paddings, padding_algorithm, groups, dilations, data_format),
-        (out,),
+    return registry.conv3d_op.reverse_entry(
+        input, filter, strides, paddings, padding_algorithm, groups, dilations, data_format, out
     )
 
 
@@ -2027,9 +2046,8 @@ def depthwise_conv2d(
     out: TensorSpec | None = None
 ) -> Result[views.InputFilterTensors, views.OutTensors]:
     """How to lay out the inputs of `depthwise_conv2d` to get the wanted outputs."""
-    return registry.depthwise_conv2d_op.infer_reverse(
-        (input, filter, strides, paddings, padding_algorithm, groups, dilations, data_format),
-        (out,),
+    return registry.depthwise_conv2d_op.reverse_entry(
+        input, filter, strides, paddings, padding_algorithm, groups, dilations, data_format, out
     )
 
 
@@ -2049,21 +2067,19 @@ def pool2d(
     out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `pool2d` to get the wanted outputs."""
-    return registry.pool2d_op.infer_reverse(
-        (
-            x,
-            kernel_size,
-            strides,
-            paddings,
-            ceil_mode,
-            exclusive,
-            data_format,
-            pooling_type,
-            global_pooling,
-            adaptive,
-            padding_algorithm,
-        ),
-        (out,),
+    return registry.pool2d_op.reverse_entry(
+        x,
+        kernel_size,
+        strides,
+        paddings,
+        ceil_mode,
+        exclusive,
+        data_format,
+        pooling_type,
+        global_pooling,
+        adaptive,
+        padding_algorithm,
+        out,
     )
 
 
@@ -2080,9 +2096,16 @@ def roi_align(
     out: TensorSpec | None = None
 ) -> Result[views.XBoxesBoxesNumTensors, views.OutTensors]:
     """How to lay out the inputs of `roi_align` to get the wanted outputs."""
-    return registry.roi_align_op.infer_reverse(
-        (x, boxes, boxes_num, pooled_height, pooled_width, spatial_scale, sampling_ratio, aligned),
-        (out,),
+    return registry.roi_align_op.reverse_entry(
+        x,
+        boxes,
+        boxes_num,
+        pooled_height,
+        pooled_width,
+        spatial_scale,
+        sampling_ratio,
+        aligned,
+        out,
     )
 
 
@@ -2104,9 +2127,21 @@ def flash_attn(
     seed_offset: TensorSpec | None = None
 ) -> Result[views.QKVTensors, views.OutSoftmaxSoftmaxLseTensors]:
     """How to lay out the inputs of `flash_attn` to get the wanted outputs."""
-    return registry.flash_attn_op.infer_reverse(
-        (q, k, v, fixed_seed_offset, attn_mask, dropout, causal, return_softmax, is_test, rng_name),
-        (out, softmax, softmax_lse, seed_offset),
+    return registry.flash_attn_op.reverse_entry(
+        q,
+        k,
+        v,
+        fixed_seed_offset,
+        attn_mask,
+        dropout,
+        causal,
+        return_softmax,
+        is_test,
+        rng_name,
+        out,
+        softmax,
+        softmax_lse,
+        seed_offset,
     )
 
 
@@ -2128,20 +2163,21 @@ def flashmask_attention(
     seed_offset: TensorSpec | None = None
 ) -> Result[views.QKVTensors3, views.OutSoftmaxSoftmaxLseTensors]:
     """How to lay out the inputs of `flashmask_attention` to get the wanted outputs."""
-    return registry.flashmask_attention_op.infer_reverse(
-        (
-            q,
-            k,
-            v,
-            startend_row_indices,
-            fixed_seed_offset,
-            dropout,
-            causal,
-            return_softmax,
-            is_test,
-            rng_name,
-        ),
-        (out, softmax, softmax_lse, seed_offset),
+    return registry.flashmask_attention_op.reverse_entry(
+        q,
+        k,
+        v,
+        startend_row_indices,
+        fixed_seed_offset,
+        dropout,
+        causal,
+        return_softmax,
+        is_test,
+        rng_name,
+        out,
+        softmax,
+        softmax_lse,
+        seed_offset,
     )
 
 
@@ -2161,9 +2197,19 @@ def fused_rotary_position_embedding(
     out_v: TensorSpec | None = None
 ) -> Result[views.QKVTensors5, views.OutQOutKOutVTensors]:
     """How to lay out the inputs of `fused_rotary_position_embedding` to get the wanted outputs."""
-    return registry.fused_rotary_position_embedding_op.infer_reverse(
-        (q, k, v, sin, cos, position_ids, use_neox_rotary_style, time_major, rotary_emb_base),
-        (out_q, out_k, out_v),
+    return registry.fused_rotary_position_embedding_op.reverse_entry(
+        q,
+        k,
+        v,
+        sin,
+        cos,
+        position_ids,
+        use_neox_rotary_style,
+        time_major,
+        rotary_emb_base,
+        out_q,
+        out_k,
+        out_v,
     )
 
 
@@ -2179,8 +2225,8 @@ def scaled_dot_product_attention(
     softmax_lse: TensorSpec | None = None
 ) -> Result[views.QKVTensors6, views.OutSoftmaxLseTensors]:
     """How to lay out the inputs of `scaled_dot_product_attention` to get the wanted outputs."""
-    return registry.scaled_dot_product_attention_op.infer_reverse(
-        (q, k, v, attn_mask, causal, scale), (out, softmax_lse)
+    return registry.scaled_dot_product_attention_op.reverse_entry(
+        q, k, v, attn_mask, causal, scale, out, softmax_lse
     )
 
 
@@ -2192,7 +2238,7 @@ def moe_combine(
     y: TensorSpec | None = None
 ) -> Result[views.XCombineWeightsScatterIndexTensors, views.YTensors]:
     """How to lay out the inputs of `moe_combine` to get the wanted outputs."""
-    return registry.moe_combine_op.infer_reverse((x, combine_weights, scatter_index), (y,))
+    return registry.moe_combine_op.reverse_entry(x, combine_weights, scatter_index, y)
 
 
 def moe_combine_auto(
@@ -2203,7 +2249,7 @@ def moe_combine_auto(
     y: TensorSpec | None = None
 ) -> Result[views.XCombineWeightsScatterIndexTensors, views.YTensors]:
     """How to lay out the inputs of `moe_combine_auto` to get the wanted outputs."""
-    return registry.moe_combine_auto_op.infer_reverse((x, combine_weights, scatter_index), (y,))
+    return registry.moe_combine_auto_op.reverse_entry(x, combine_weights, scatter_index, y)
 
 
 def moe_gate_dispatch_auto(
@@ -2221,9 +2267,18 @@ def moe_gate_dispatch_auto(
     expert_id: TensorSpec | None = None
 ) -> Result[views.XGateLogitsCorrBiasTensors, views.YCombineWeightsScatterIndexTensors]:
     """How to lay out the inputs of `moe_gate_dispatch_auto` to get the wanted outputs."""
-    return registry.moe_gate_dispatch_auto_op.infer_reverse(
-        (x, gate_logits, corr_bias, k, capacity, use_pad),
-        (y, combine_weights, scatter_index, expert_offset, expert_id),
+    return registry.moe_gate_dispatch_auto_op.reverse_entry(
+        x,
+        gate_logits,
+        corr_bias,
+        k,
+        capacity,
+        use_pad,
+        y,
+        combine_weights,
+        scatter_index,
+        expert_offset,
+        expert_id,
     )
 
 
@@ -2256,36 +2311,32 @@ def adam_(
     master_param_out: TensorSpec | None = None
 ) -> Result[views.ParamGradLearningRateTensors, views.ParamOutMoment1OutMoment2OutTensors]:
     """How to lay out the inputs of `adam_` to get the wanted outputs."""
-    return registry.adam__op.infer_reverse(
-        (
-            param,
-            grad,
-            learning_rate,
-            moment1,
-            moment2,
-            moment2_max,
-            beta1_pow,
-            beta2_pow,
-            master_param,
-            skip_update,
-            beta1,
-            beta2,
-            epsilon,
-            lazy_mode,
-            min_row_size_to_use_multithread,
-            multi_precision,
-            use_global_beta_pow,
-            amsgrad,
-        ),
-        (
-            param_out,
-            moment1_out,
-            moment2_out,
-            moment2_max_out,
-            beta1_pow_out,
-            beta2_pow_out,
-            master_param_out,
-        ),
+    return registry.adam__op.reverse_entry(
+        param,
+        grad,
+        learning_rate,
+        moment1,
+        moment2,
+        moment2_max,
+        beta1_pow,
+        beta2_pow,
+        master_param,
+        skip_update,
+        beta1,
+        beta2,
+        epsilon,
+        lazy_mode,
+        min_row_size_to_use_multithread,
+        multi_precision,
+        use_global_beta_pow,
+        amsgrad,
+        param_out,
+        moment1_out,
+        moment2_out,
+        moment2_max_out,
+        beta1_pow_out,
+        beta2_pow_out,
+        master_param_out,
     )
 
 
@@ -2321,39 +2372,35 @@ def adamw_(
     master_param_out: TensorSpec | None = None
 ) -> Result[views.ParamGradLearningRateTensors, views.ParamOutMoment1OutMoment2OutTensors]:
     """How to lay out the inputs of `adamw_` to get the wanted outputs."""
-    return registry.adamw__op.infer_reverse(
-        (
-            param,
-            grad,
-            learning_rate,
-            moment1,
-            moment2,
-            moment2_max,
-            beta1_pow,
-            beta2_pow,
-            master_param,
-            skip_update,
-            beta1,
-            beta2,
-            epsilon,
-            lr_ratio,
-            coeff,
-            with_decay,
-            lazy_mode,
-            min_row_size_to_use_multithread,
-            multi_precision,
-            use_global_beta_pow,
-            amsgrad,
-        ),
-        (
-            param_out,
-            moment1_out,
-            moment2_out,
-            moment2_max_out,
-            beta1_pow_out,
-            beta2_pow_out,
-            master_param_out,
-        ),
+    return registry.adamw__op.reverse_entry(
+        param,
+        grad,
+        learning_rate,
+        moment1,
+        moment2,
+        moment2_max,
+        beta1_pow,
+        beta2_pow,
+        master_param,
+        skip_update,
+        beta1,
+        beta2,
+        epsilon,
+        lr_ratio,
+        coeff,
+        with_decay,
+        lazy_mode,
+        min_row_size_to_use_multithread,
+        multi_precision,
+        use_global_beta_pow,
+        amsgrad,
+        param_out,
+        moment1_out,
+        moment2_out,
+        moment2_max_out,
+        beta1_pow_out,
+        beta2_pow_out,
+        master_param_out,
     )
 
 
@@ -2365,7 +2412,7 @@ def check_finite_and_unscale_(
     found_infinite: TensorSpec | None = None
 ) -> Result[views.XScaleTensors2, views.OutFoundInfiniteTensors]:
     """How to lay out the inputs of `check_finite_and_unscale_` to get the wanted outputs."""
-    return registry.check_finite_and_unscale__op.infer_reverse((x, scale), (out, found_infinite))
+    return registry.check_finite_and_unscale__op.reverse_entry(x, scale, out, found_infinite)
 
 
 def coalesce_tensor_(
@@ -2385,21 +2432,20 @@ def coalesce_tensor_(
     fused_output: TensorSpec | None = None
 ) -> Result[views.InputTensors2, views.OutputFusedOutputTensors]:
     """How to lay out the inputs of `coalesce_tensor_` to get the wanted outputs."""
-    return registry.coalesce_tensor__op.infer_reverse(
-        (
-            input,
-            dtype,
-            copy_data,
-            set_constant,
-            persist_output,
-            constant,
-            use_align,
-            align_size,
-            size_of_dtype,
-            concated_shapes,
-            concated_ranks,
-        ),
-        (output, fused_output),
+    return registry.coalesce_tensor__op.reverse_entry(
+        input,
+        dtype,
+        copy_data,
+        set_constant,
+        persist_output,
+        constant,
+        use_align,
+        align_size,
+        size_of_dtype,
+        concated_shapes,
+        concated_ranks,
+        output,
+        fused_output,
     )
 
 
@@ -2414,8 +2460,8 @@ def sgd_(
     master_param_out: TensorSpec | None = None
 ) -> Result[views.ParamLearningRateGradTensors, views.ParamOutMasterParamOutTensors]:
     """How to lay out the inputs of `sgd_` to get the wanted outputs."""
-    return registry.sgd__op.infer_reverse(
-        (param, learning_rate, grad, master_param, multi_precision), (param_out, master_param_out)
+    return registry.sgd__op.reverse_entry(
+        param, learning_rate, grad, master_param, multi_precision, param_out, master_param_out
     )
 
 
@@ -2437,18 +2483,19 @@ def update_loss_scaling_(
     out_bad_steps: TensorSpec | None = None
 ) -> Result[views.XFoundInfinitePrevLossScalingTensors, views.OutLossScalingOutGoodStepsTensors]:
     """How to lay out the inputs of `update_loss_scaling_` to get the wanted outputs."""
-    return registry.update_loss_scaling__op.infer_reverse(
-        (
-            x,
-            found_infinite,
-            prev_loss_scaling,
-            in_good_steps,
-            in_bad_steps,
-            incr_every_n_steps,
-            decr_every_n_nan_or_inf,
-            incr_ratio,
-            decr_ratio,
-            stop_update,
-        ),
-        (out, loss_scaling, out_good_steps, out_bad_steps),
+    return registry.update_loss_scaling__op.reverse_entry(
+        x,
+        found_infinite,
+        prev_loss_scaling,
+        in_good_steps,
+        in_bad_steps,
+        incr_every_n_steps,
+        decr_every_n_nan_or_inf,
+        incr_ratio,
+        decr_ratio,
+        stop_update,
+        out,
+        loss_scaling,
+        out_good_steps,
+        out_bad_steps,
     )

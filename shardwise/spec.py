@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
 from operator import index
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, final
 
 from shardwise import dtypes
 from shardwise.cuts import Cuts, block_count, largest_length, mesh_axes, pieces, simplified
@@ -72,6 +72,7 @@ def trusted_spec(
     return spec
 
 
+@final
 class TensorSpec:
     """An immutable description of a distributed tensor. `Mesh.tensor` is the usual way to one."""
 

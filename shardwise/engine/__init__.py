@@ -31,6 +31,7 @@ from shardwise.engine.op import Op
 from shardwise.engine.policy import Policy
 from shardwise.engine.registry import Registry
 from shardwise.engine.result import Result, Tensors
+from shardwise.engine.route import clear_caches
 from shardwise.engine.table import KernelTable
 from shardwise.engine.tensor import Tensor, broadcast
 
@@ -59,6 +60,7 @@ __all__ = [
     "Tensors",
     "Variant",
     "broadcast",
+    "clear_caches",
     "commutes",
     "free",
     "linear",

@@ -83,16 +83,27 @@ _TYPES: dict[str, tuple[Convert, str]] = {
     **dict.fromkeys(("float[]", "double[]"), (_list_of(_real), "a list of numbers")),
 }
 
+# A value of exactly this class needs no converting.
+_READY = {
+    "Tensor": TensorSpec,
+    "bool": bool,
+    "int": int,
+    "int64_t": int,
+    "float": float,
+    "str": str,
+}
+
 
 class Signature:
     """The checks for one list of arguments."""
 
-    __slots__ = ("_allowed", "_converters", "names")
+    __slots__ = ("_allowed", "_converters", "_ready", "names")
 
     def __init__(self, arguments: Sequence[Argument]) -> None:
         self.names = tuple(argument.name for argument in arguments)
         types = [_TYPES.get(argument.type, (lambda value: value, "")) for argument in arguments]
         self._allowed = [allowed for _, allowed in types]
+        self._ready = [_READY.get(argument.type) for argument in arguments]
         self._converters = [
             _or_none(convert) if argument.optional else convert
             for argument, (convert, _) in zip(arguments, types)
@@ -105,10 +116,10 @@ class Signature:
             raise TypeError(f"takes {len(self.names)} arguments ({names}), not {len(values)}")
         checked: list[Any] = []
         try:
-            for convert, value in zip(self._converters, values):
-                checked.append(convert(value))
+            for at, value in enumerate(values):
+                is_ready = type(value) is self._ready[at]
+                checked.append(value if is_ready else self._converters[at](value))
         except (TypeError, OverflowError):
-            at = len(checked)
             if values[at] is REQUIRED:
                 raise TypeError(f"{self.names[at]} is missing: give {self._allowed[at]}") from None
             raise TypeError(
@@ -125,19 +136,29 @@ def named_specs(name: str, value: Any) -> list[tuple[str, TensorSpec]]:
     return [(f"{name}[{at}]", item) for at, item in items if isinstance(item, TensorSpec)]
 
 
-def common_mesh(specs: Sequence[tuple[str, TensorSpec]], mesh: Mesh | None) -> Mesh:
-    """The one mesh that the specs are on. `mesh` is for ops that take no tensor."""
-    first = "the mesh argument"
-    if mesh is None:
-        if not specs:
-            raise ShardingError("there is no tensor to take the mesh from; give one, or a mesh")
-        first, mesh = specs[0][0], specs[0][1].mesh
-    elif not isinstance(mesh, Mesh):
+def common_mesh(names: Sequence[str], values: Sequence[Any], mesh: Mesh | None) -> Mesh:
+    """The one mesh that the specs among the values are on. `mesh` is for ops that take none."""
+    if mesh is not None and not isinstance(mesh, Mesh):
         raise TypeError(f"mesh is {mesh!r}, but it must be a Mesh")
-    for name, spec in specs:
-        if spec._key[1].mesh._key != mesh._key:
-            raise ShardingError(
-                f"{first} is on the mesh {mesh}, but {name} is on {spec.mesh}; "
-                "all tensors of a call must be on one mesh"
-            )
-    return mesh
+    found = mesh
+    for value in values:
+        for spec in value if type(value) is tuple else (value,):
+            if type(spec) is not TensorSpec:
+                continue
+            if found is None:
+                found = spec._key[1].mesh
+            elif spec._key[1].mesh._key != found._key:
+                raise _two_meshes(names, values, mesh)
+    if found is None:
+        raise ShardingError("there is no tensor to take the mesh from; give one, or a mesh")
+    return found
+
+
+def _two_meshes(names: Sequence[str], values: Sequence[Any], mesh: Mesh | None) -> ShardingError:
+    meshes = [("the mesh argument", mesh)] if mesh else []
+    meshes += [(n, spec.mesh) for pair in zip(names, values) for n, spec in named_specs(*pair)]
+    first, second = meshes[0], next(each for each in meshes if each[1] != meshes[0][1])
+    return ShardingError(
+        f"{first[0]} is on the mesh {first[1]}, but {second[0]} is on {second[1]}; "
+        "all tensors of a call must be on one mesh"
+    )

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 __all__: list[str] = []
 
+_last_solved: tuple[Call, tuple[Problem, Sharding]] | None = None
+
 
 class Call(NamedTuple):
     op: Op
@@ -45,6 +47,14 @@ class Call(NamedTuple):
         if policy.narrow:
             policy.narrow(problem)
         return problem, solve(problem, policy)
+
+    def solved_again(self) -> tuple[Problem, Sharding]:
+        """For the details of an answer, which are usually asked for together."""
+        global _last_solved
+        last = _last_solved
+        if last is None or last[0] is not self:
+            last = _last_solved = (self, self.solved())
+        return last[1]
 
     def answer(self) -> Result[Any, Any]:
         op = self.op
@@ -72,15 +82,15 @@ class Call(NamedTuple):
         if binding is None:
             return plain
         argument_of = {name: arguments[at].name for name, at in binding.sources.items()}
-        return local.local_call(plain, argument_of, *self.solved(), device)
+        return local.local_call(plain, argument_of, *self.solved_again(), device)
 
     def exchanges(self) -> tuple[Any, ...]:
-        return () if self.op.kernel is None else local.exchanges(*self.solved())
+        return () if self.op.kernel is None else local.exchanges(*self.solved_again())
 
     def noise(self) -> TensorSpec | None:
         if self.op.kernel is None:
             return None
-        problem, sharding = self.solved()
+        problem, sharding = self.solved_again()
         dims = problem.description.noise
         return None if dims is None else spec_over(dims, sharding, self.mesh, "float32")
 
@@ -88,14 +98,14 @@ class Call(NamedTuple):
         declared = frozenset(self.op.schema.no_need_buffer)
         if self.op.kernel is None:
             return declared
-        operands = self.solved()[0].operands
+        operands = self.solved_again()[0].operands
         return declared | {o.name.partition("[")[0] for o in operands if o.use in (UNREAD, IGNORED)}
 
     def explain(self) -> str:
         from shardwise.engine.explain import Explanation, change_line
 
         if self.op.kernel is not None:
-            return "\n".join(Explanation(*self.solved(), self.policy).lines(self.op.name))
+            return "\n".join(Explanation(*self.solved_again(), self.policy).lines(self.op.name))
         lines = [f"{self.op.name}: no rule, so every tensor is replicated", "inputs"]
         for argument, value in zip(self.op.schema.args, self.args):
             lines += [

@@ -26,6 +26,8 @@ from shardwise.spec import TensorSpec
 
 __all__: list[str] = []
 
+_FLOAT = Tensor("", (), "float32")  # whose dtype the outputs of an op without inputs have
+
 
 def forward_problem(
     schema: Schema,
@@ -36,14 +38,15 @@ def forward_problem(
     direction: str = "forward",
 ) -> Problem:
     seen, tensor_positions = _as_the_rule_sees(schema, args)
-    description = kernel.describe(
-        *[seen[position] for position in binding.positions],
-        **{name: seen[position] for name, position in binding.keywords},
-    )
-    inputs = [_each(_input, seen[at], args[at], description) for at in tensor_positions]
-    dtype = next((tensor.dtype for tensor in description.inputs if tensor), "float32")
+    passed = map(seen.__getitem__, binding.positions)
+    if binding.keywords:
+        description = kernel.describe(*passed, **{n: seen[at] for n, at in binding.keywords})
+    else:
+        description = kernel.describe(*passed)
     if len(description.outputs) < len(schema.outputs):
         raise ShardingError(f"{kernel} must describe each of its outputs: {kernel.outputs}")
+    inputs = [_inputs(seen[at], args[at], description) for at in tensor_positions]
+    dtype = next(filter(None, description.inputs), _FLOAT).dtype
     outputs = [
         _products(output.name, described, dtype)
         for output, described in zip(schema.outputs, description.outputs)
@@ -129,13 +132,10 @@ def _tensor(name: str, spec: TensorSpec) -> Tensor:
     return Tensor(name, shape, layout.dtype)
 
 
-def _each(make: Any, tensors: Any, specs: Any, description: Description) -> Any:
-    if isinstance(tensors, list):
-        return [make(tensor, spec, description) for tensor, spec in zip(tensors, specs)]
-    return None if tensors is None else make(tensors, specs, description)
-
-
-def _input(tensor: Tensor, spec: TensorSpec, description: Description) -> Operand:
+def _inputs(tensor: Any, spec: Any, description: Description) -> Any:
+    """The operand of a forward input, which may be absent or a list."""
+    if type(tensor) is not Tensor:
+        return tensor and [_inputs(each, own, description) for each, own in zip(tensor, spec)]
     dims = description.inputs.get(tensor)
     if dims is None:
         return Operand(tensor.name, spec, (), REPLICATED, tensor)
@@ -207,7 +207,7 @@ def _backward_operands(
     name: str, role: Role, tensors: Any, specs: Any, description: Description
 ) -> Any:
     if role.kind == "input":
-        return _each(_input, tensors, specs, description)
+        return _inputs(tensors, specs, description)
     return _outputs_as_operands(name, specs, description.outputs[role.position], IGNORED)
 
 

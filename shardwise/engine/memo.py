@@ -13,11 +13,13 @@ class Memo(dict[object, Value]):
     Each operation on it is atomic, so threads can at worst compute an answer twice.
     """
 
-    __slots__ = ()
-    LIMIT = 1 << 14
+    __slots__ = ("_limit",)
+
+    def __init__(self, limit: int = 1 << 14) -> None:
+        self._limit = limit
 
     def keep(self, key: object, value: Value) -> Value:
-        if len(self) >= self.LIMIT:
+        if len(self) >= self._limit:
             self.clear()
         self[key] = value
         return value

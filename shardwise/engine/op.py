@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -11,15 +10,17 @@ from shardwise.engine.arguments import Signature, common_mesh, named_specs
 from shardwise.engine.binding import ForwardBinding, GradientBinding, bind_forward, bind_gradient
 from shardwise.engine.call import Call
 from shardwise.engine.kernel import Kernel
+from shardwise.engine.memo import Memo
 from shardwise.engine.policy import DEFAULT_POLICY, Policy
 from shardwise.engine.result import Result
+from shardwise.engine.route import Entry, Route, logged
 from shardwise.errors import ShardingError, did_you_mean
 from shardwise.mesh import Mesh
 from shardwise.schema import Argument, Schema
 
 __all__ = ["Op"]
 
-_log = logging.getLogger("shardwise")
+_routes: Memo[Entry] = Memo()
 
 
 class Op:
@@ -85,7 +86,9 @@ class Op:
         self, args: Sequence[object], mesh: Mesh | None = None, policy: Policy = DEFAULT_POLICY
     ) -> Result[Any, Any]:
         """The answer for every argument, in order. `mesh` is for ops that take no tensor."""
-        return self._answer(args, None, mesh, policy)
+        if mesh is not None or len(args) != len(self.schema.args):
+            return logged(self._work_out(args, None, mesh, policy))
+        return self._entry(policy, False)(*args)
 
     def infer_reverse(
         self, args: Sequence[object], outputs: Sequence[object], policy: Policy = DEFAULT_POLICY
@@ -93,9 +96,25 @@ class Op:
         """The reverse answer. `outputs` has the wanted layout of each output, or None."""
         if not self.has_reverse:
             raise ShardingError(f"{self.name}: only forward ops with a rule have a reverse")
-        return self._answer(args, outputs, None, policy)
+        if len(args) != len(self.schema.args) or len(outputs) != len(self.schema.outputs):
+            return logged(self._work_out(args, outputs, None, policy))
+        return self._entry(policy, True)(*args, *outputs)
 
-    def _answer(
+    @cached_property
+    def forward_entry(self) -> Entry:
+        """What the generated function calls: `infer`, with the arguments spread out."""
+        return self._entry(DEFAULT_POLICY, False)
+
+    @cached_property
+    def reverse_entry(self) -> Entry:
+        """The same for `infer_reverse`: the arguments, and then the outputs."""
+        return self._entry(DEFAULT_POLICY, True)
+
+    def _entry(self, policy: Policy, is_reverse: bool) -> Entry:
+        key = (self, policy, is_reverse)
+        return _routes.get(key) or _routes.keep(key, Route(*key).entry)
+
+    def _work_out(
         self,
         args: Sequence[object],
         outputs: Sequence[object] | None,
@@ -103,12 +122,9 @@ class Op:
         policy: Policy,
     ) -> Result[Any, Any]:
         try:
-            result = self._checked_call(args, outputs, mesh, policy).answer()
+            return self._checked_call(args, outputs, mesh, policy).answer()
         except ShardingError as error:
             raise ShardingError(f"{self.name}: {error}") from None
-        if _log.isEnabledFor(logging.DEBUG):
-            _log.debug("%s", result.explain())
-        return result
 
     def _checked_call(
         self,
@@ -119,20 +135,14 @@ class Op:
     ) -> Call:
         try:
             checked = self._signature.check(args)
-            specs = [
-                named
-                for name, position in zip(self._tensor_names, self._tensor_positions)
-                for named in named_specs(name, checked[position])
-            ]
-            wanted = None if outputs is None else self._output_signature.check(outputs)
-            if wanted is not None:
-                given = [s for pair in zip(self._output_names, wanted) for s in named_specs(*pair)]
-                if not given:
-                    raise TypeError(
-                        f"give an output to reverse from: {', '.join(self._output_names)}"
-                    )
-                specs += given
-            return Call(self, checked, wanted, common_mesh(specs, mesh), policy)
+            if outputs is None:
+                mesh = common_mesh(self._signature.names, checked, mesh)
+                return Call(self, checked, None, mesh, policy)
+            wanted, names = self._output_signature.check(outputs), self._output_names
+            if not any(named_specs(*pair) for pair in zip(names, wanted)):
+                raise TypeError(f"give an output to reverse from: {', '.join(names)}")
+            mesh = common_mesh(self._signature.names + names, checked + wanted, None)
+            return Call(self, checked, wanted, mesh, policy)
         except TypeError as error:
             raise TypeError(f"{self.name}: {error}") from None
 

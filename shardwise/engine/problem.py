@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from shardwise.engine.description import Carry, Description, Variant
-from shardwise.engine.factors import Dims, Factor, shape_of
+from shardwise.engine.factors import Dims, Factor, size_of
 from shardwise.errors import ShardingError
 from shardwise.mesh import Mesh
 from shardwise.spec import TensorSpec
@@ -22,7 +22,7 @@ IGNORED = "ignored"  # it stays as it is, and a device gets a stand-in of the ri
 class Operand:
     """A tensor that the call is given. `key` is how carries and addends refer to it."""
 
-    __slots__ = ("dims", "given", "key", "name", "required", "use")
+    __slots__ = ("compounds", "dims", "given", "key", "name", "required", "use")
     required: TensorSpec
 
     def __init__(self, name: str, given: TensorSpec, dims: Dims, use: str, key: object) -> None:
@@ -31,9 +31,9 @@ class Operand:
         self.dims = dims
         self.use = use
         self.key = key
-        shape = given._key[0]
-        if use is not REPLICATED and shape != shape_of(dims):
-            self._check_sizes(shape, shape_of(dims))
+        needed, self.compounds = _measured(dims)
+        if needed != given._key[0] and use is not REPLICATED:
+            self._check_sizes(given._key[0], needed)
 
     def _check_sizes(self, shape: tuple[int, ...], needed: tuple[int, ...]) -> None:
         if len(shape) != len(needed) or any(
@@ -45,10 +45,34 @@ class Operand:
             )
 
 
+def _measured(dims: Dims) -> tuple[tuple[int, ...], tuple[tuple[Factor, ...], ...]]:
+    """The axes' sizes, and those axes that are products of factors."""
+    sizes = []
+    compounds: tuple[tuple[Factor, ...], ...] = ()
+    for dim in dims:
+        if isinstance(dim, Factor):
+            sizes.append(dim.size)
+        else:
+            sizes.append(size_of(dim))
+            compounds += (dim,) if dim else ()
+    return tuple(sizes), compounds
+
+
 class Product:
     """A tensor that the call gives."""
 
-    __slots__ = ("dims", "dtype", "name", "never_partial", "plus", "sliced", "spared", "spec")
+    __slots__ = (
+        "compounds",
+        "dims",
+        "dtype",
+        "name",
+        "never_partial",
+        "plus",
+        "shape",
+        "sliced",
+        "spared",
+        "spec",
+    )
     spec: TensorSpec
 
     def __init__(
@@ -56,6 +80,7 @@ class Product:
     ) -> None:
         self.name = name
         self.dims = dims
+        self.shape, self.compounds = _measured(dims)
         self.dtype = dtype
         self.never_partial = never_partial
         self.plus = plus  # the key of the operand that is added to it once
@@ -69,6 +94,7 @@ class Problem:
     __slots__ = (
         "blocked",
         "carries",
+        "compounds",
         "description",
         "direction",
         "inputs",
@@ -96,6 +122,11 @@ class Problem:
         self.outputs = outputs
         self.operands: list[Operand] = flattened(inputs)
         self.products: list[Product] = flattened(outputs)
+        self.compounds: tuple[tuple[Factor, ...], ...] = ()
+        for operand in self.operands:
+            self.compounds += operand.compounds
+        for product in self.products:
+            self.compounds += product.compounds
         self.voters = self.operands  # whose shardings are merged, most important first
         self.carries: Sequence[Carry] = description.carries
         self.priority = description.priority

@@ -1,6 +1,5 @@
 """Solves a problem: the layout that each operand needs, and that each product has."""
 
-from collections.abc import Mapping
 
 from shardwise.cuts import Cuts
 from shardwise.engine.compound import Sharding, cuts_of
@@ -10,7 +9,7 @@ from shardwise.engine.partials import Kinds, carried, left_on
 from shardwise.engine.policy import Policy
 from shardwise.engine.problem import IGNORED, READ, UNREAD, Operand, Problem
 from shardwise.mesh import Mesh
-from shardwise.spec import PartialKind, Pending, TensorSpec, trusted_spec
+from shardwise.spec import Pending, TensorSpec, trusted_spec
 
 __all__: list[str] = []
 
@@ -21,26 +20,27 @@ def solve(problem: Problem, policy: Policy) -> Sharding:
     sharding = merge(problem, policy)
     kept: dict[object, Kinds] = {}
     passed: Kinds = {}
-    if policy.carries and any(operand.given._key[1].pending for operand in problem.operands):
-        carriers, passed = carried(problem, sharding)
-        kept = {operand.key: passed for operand in carriers}
+    if policy.carries and problem.carries:
+        for operand in problem.operands:
+            if operand.given._key[1].pending:
+                carriers, passed = carried(problem, sharding)
+                kept = {carrier.key: passed for carrier in carriers}
+                break
     for product in problem.products:
         kinds = {} if product.never_partial else left_on(product, problem, sharding) | passed
         if product.plus is not None:
             kept[product.plus] = kinds
-        held = {} if product.sliced else sharding
-        product.spec = spec_over(product.dims, held, mesh, product.dtype, kinds)
+        cuts = _cuts(product.dims, {} if product.sliced else sharding, mesh)
+        pending = _pending(kinds, mesh) if kinds else ()
+        product.spec = trusted_spec(mesh, product.shape, cuts, pending, product.dtype)
     keeps_unread = policy.carries and problem.direction != "reverse"
     for operand in problem.operands:
         operand.required = _required(operand, sharding, kept.get(operand.key), keeps_unread)
     return sharding
 
 
-def spec_over(
-    dims: Dims, sharding: Sharding, mesh: Mesh, dtype: str, kinds: Kinds | None = None
-) -> TensorSpec:
-    cuts = _cuts(dims, sharding, mesh)
-    return trusted_spec(mesh, shape_of(dims), cuts, _pending(kinds, mesh), dtype)
+def spec_over(dims: Dims, sharding: Sharding, mesh: Mesh, dtype: str) -> TensorSpec:
+    return trusted_spec(mesh, shape_of(dims), _cuts(dims, sharding, mesh), (), dtype)
 
 
 def _required(
@@ -56,24 +56,21 @@ def _required(
     cuts = _cuts(operand.dims, sharding, mesh)
     if use is UNREAD and keeps_unread:
         kinds = {a: kind for a, kind in layout.pending if not any(a in own for own in cuts)}
-    pending = _pending(kinds, mesh)
+    pending = _pending(kinds, mesh) if kinds else ()
     if cuts == layout.cuts and pending == layout.pending:
         return given
     return trusted_spec(mesh, shape, cuts, pending, layout.dtype)
 
 
 def _cuts(dims: Dims, sharding: Sharding, mesh: Mesh) -> tuple[Cuts, ...]:
-    return tuple(
-        [
-            (
-                sharding.get(dim, ())
-                if isinstance(dim, Factor)
-                else cuts_of(dim, sharding, mesh._sizes)
-            )
-            for dim in dims
-        ]
-    )
+    cuts = []
+    for dim in dims:
+        if isinstance(dim, Factor):
+            cuts.append(sharding.get(dim, ()))
+        else:
+            cuts.append(cuts_of(dim, sharding, mesh._sizes))
+    return tuple(cuts)
 
 
-def _pending(kinds: Mapping[str, PartialKind] | None, mesh: Mesh) -> Pending:
-    return tuple([(axis, kinds[axis]) for axis in mesh._sizes if axis in kinds]) if kinds else ()
+def _pending(kinds: Kinds, mesh: Mesh) -> Pending:
+    return tuple([(axis, kinds[axis]) for axis in mesh._sizes if axis in kinds])
