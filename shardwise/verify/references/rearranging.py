@@ -103,7 +103,8 @@ def roll_grad(out_grad: Array, shifts: Sequence[int], axis: Sequence[int]) -> Ar
     return roll(out_grad, [-shift for shift in shifts], axis)
 
 
-@reference("flip", "flip_grad", samples=[sample((4, 6), [1]), sample((3, 2, 5), [0, -1])])
+@reference("flip_grad")
+@reference("flip", samples=[sample((4, 6), [1]), sample((3, 2, 5), [0, -1])])
 def flip(x: Array, /, axis: Sequence[int]) -> Array:
     return np.flip(x, tuple(axis))
 
@@ -111,16 +112,19 @@ def flip(x: Array, /, axis: Sequence[int]) -> Array:
 _TRIANGLES = [sample((4, 4)), sample((4, 3, 5), 1), sample((3, 4, 2), -1)]
 
 
-@reference("triu", "triu_grad", samples=_TRIANGLES)
+@reference("triu_grad")
+@reference("triu", samples=_TRIANGLES)
 def triu(x: Array, /, diagonal: int) -> Array:
     return np.triu(x, diagonal)
 
 
-@reference("tril", "tril_grad", samples=_TRIANGLES)
+@reference("tril_grad")
+@reference("tril", samples=_TRIANGLES)
 def tril(x: Array, /, diagonal: int) -> Array:
     return np.tril(x, diagonal)
 
 
-@reference("tril_triu", "tril_triu_grad", samples=[*_TRIANGLES[:2], sample((3, 4, 2), -1, True)])
+@reference("tril_triu_grad")
+@reference("tril_triu", samples=[*_TRIANGLES[:2], sample((3, 4, 2), -1, True)])
 def tril_triu(x: Array, /, diagonal: int, lower: bool) -> Array:
     return np.tril(x, diagonal) if lower else np.triu(x, diagonal)

@@ -39,7 +39,6 @@ def _pointwise(
 
     @reference(op, samples=samples, values={"input" if op == "trunc" else "x": domain})
     def forward(x: Array, /, **attributes: object) -> Any:
-        attributes.pop("noise", None)
         return formula(x, **attributes)
 
     if slope is not None:
@@ -222,7 +221,8 @@ def gelu_grad(x: Array, out_grad: Array, approximate: bool) -> Any:
     return out_grad * (cdf + x * density)
 
 
-@reference("conj", "conj_grad", samples=[sample((4, 6)), sample(tensor((3, 1, 5), "complex64"))])
+@reference("conj_grad")
+@reference("conj", samples=[sample((4, 6)), sample(tensor((3, 1, 5), "complex64"))])
 def conj(x: Array, /) -> Any:
     return np.conj(x)
 
@@ -262,9 +262,9 @@ def scale_grad(out_grad: Array, scale: float) -> Array:
     return out_grad * scale
 
 
+@reference("div_scale_grad")
 @reference(
     "div_scale",
-    "div_scale_grad",
     samples=[
         sample((4, 6), 2.5),
         sample((3, 1, 5), -2.0),
