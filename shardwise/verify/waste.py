@@ -56,13 +56,14 @@ class WasteFinder:
                 self.unexplained[_kind(moves[0])] = waste
 
     def _confirmed(self, trial: Trial, case: Case) -> Layouts | None:
-        """A layout counts only if it also works on other data, and on a mesh of other sizes."""
+        """A layout counts only if it also works on other data, and with each mesh axis larger."""
         outputs = _as_given(trial, case)
         if outputs is None:
             return None
         redrawn = self._redrawn(case.sample)
-        larger = Mesh({axis: size + 1 for axis, size in case.mesh.axes.items()})
-        others = [(trial, other) for other in moved(case, larger)] + [(t, case) for t in redrawn]
+        larger = [Mesh({axis: size + 1}) for axis, size in case.mesh.axes.items()]
+        others = [(trial, other) for mesh in larger for other in moved(case, mesh)]
+        others += [(other, case) for other in redrawn]
         if _is_constant(trial, redrawn) or any(_as_given(*other) is None for other in others):
             return None
         return outputs
