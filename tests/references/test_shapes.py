@@ -3,7 +3,7 @@ import pytest
 from tests.references.harness import Paddle, Torch, check, paddle_kernel
 
 KERNELS = """
-    flatten reshape squeeze unsqueeze expand expand_as flip pad roll tile transpose tril triu
+    flatten reshape squeeze unsqueeze expand expand_as flip roll tile transpose tril triu
     concat slice split stack strided_slice unbind view_slice
 """
 
@@ -23,3 +23,8 @@ def test_tril_triu_agrees_with_torch():
 
 def test_split_with_num_agrees_with_torch():
     check("split_with_num", Torch(), lambda x, num, axis: x.chunk(num, axis))
+
+
+def test_pad_agrees_with_paddle():
+    """Paddle's kernel crashes on a scalar."""
+    check("pad", Paddle(), paddle_kernel("pad"), only=lambda example: example.arguments["x"].ndim)

@@ -77,10 +77,12 @@ def tile_grad(x: Array, out_grad: Array, repeat_times: Sequence[int]) -> Any:
         sample((4, 6), [0, 0, 1, 1]),
         sample((3, 1, 5), [1, 0, 0, 2, 0, 0], 1.5),
         sample((3, 4), [0, 0, 0, 0], 1.5),
+        sample((), []),
     ],
 )
 def pad(x: Array, paddings: Sequence[int], pad_value: float) -> Array:
-    return np.pad(x, list(zip(paddings[::2], paddings[1::2])), constant_values=pad_value)
+    widths = list(zip(paddings[::2], paddings[1::2]))
+    return np.pad(x, widths, constant_values=pad_value) if x.ndim else x
 
 
 @reference("pad_grad")

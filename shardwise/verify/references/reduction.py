@@ -86,11 +86,11 @@ def _gradient(*ops: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
         sample((0, 4), [0]),
         sample((4, 3), [0], "int64").forward_only(),
         sample(tensor((4, 3), "bool"), [0]).forward_only(),
+        sample(tensor((4,), "int32"), [0], "bool").forward_only(),
     ],
 )
 def total(x: Array, axis: Sequence[int], dtype: str | None, keepdim: bool) -> Any:
-    terms = x.astype(numpy_type(dtype)) if dtype else x
-    return np.sum(terms, _axes(x, axis), keepdims=keepdim)
+    return np.sum(x, _axes(x, axis), numpy_type(dtype) if dtype else None, keepdims=keepdim)
 
 
 @_gradient("sum_grad")
