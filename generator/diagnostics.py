@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from shardwise.errors import ShardingError
 
+MAX_ERRORS = 1000
+
 _EXCERPT_WIDTH = 120
 
 
@@ -95,11 +97,13 @@ class Report:
 
     def error(self, fault: Fault) -> None:
         self.errors.append(fault)
+        if len(self.errors) == MAX_ERRORS:
+            self.raise_errors()
 
     def tolerate(self, fault: Fault) -> None:
         """A fault that Paddle's own files have: an error, unless the run is lenient."""
-        (self.warnings if self.lenient else self.errors).append(fault)
         self._tolerable += 1
+        (self.warnings.append if self.lenient else self.error)(fault)
 
     def shown_warnings(self) -> tuple[str, ...]:
         return _shown(self.warnings, "warning")
@@ -109,6 +113,8 @@ class Report:
             return
         shown = _shown(self.errors, "error")
         total = f"{counted(len(shown), 'error')}; nothing was written."
+        if len(self.errors) == MAX_ERRORS:
+            total += " There may be more."
         if not self.lenient and self._tolerable == len(self.errors):
             total += " With --lenient, faults of this kind are only warnings."
         raise GenerationError("\n".join([*shown, total]))

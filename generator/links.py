@@ -1,6 +1,6 @@
 """Checks what only several entries can tell: repeated names, and forward and backward links."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from shardwise.errors import did_you_mean
 
@@ -85,33 +85,34 @@ def _forward_of(
         if forward.backward or forward.schema.name in gradients:
             return None
     if entry.is_valid and forward.is_valid:
-        if fault := _disagreement(line, restated, forward):
+        if fault := _disagreement(line, restated, forward, _tensors):
             report.tolerate(fault)
             return None
+        if fault := _disagreement(line, restated, forward, _types):
+            report.tolerate(fault)  # gradients take attributes by name, so the link still holds
         for fault in _strangers(entry, restated):
             report.tolerate(fault)
     return forward
 
 
-def _disagreement(line: Text, restated: Signature, forward: Entry) -> Fault | None:
-    """Tensors are matched by position. Their names, and the attributes, may differ."""
-    actual = forward.signature
-    for side, stated, declared in (
-        ("takes", _tensor_types(restated), _tensor_types(actual)),
-        ("returns", _output_types(restated), _output_types(actual)),
-    ):
-        if stated != declared:
-            message = f"{line.value} {side} ({declared}), but this line says ({stated})"
-            return Fault(line, message, f"Copy the signature from {forward.name.place}.")
-    return None
+def _disagreement(
+    line: Text, restated: Signature, forward: Entry, outline: Callable[[Signature], object]
+) -> Fault | None:
+    """The line matches the op by position, so its names are free."""
+    if outline(restated) == outline(forward.signature):
+        return None
+    message = f"{line.value} is {_types(forward.signature)}, but this line says {_types(restated)}"
+    return Fault(line, message, f"Copy the signature from {forward.name.place}.")
 
 
-def _tensor_types(signature: Signature) -> str:
-    return ", ".join(arg.type for arg in signature.args.values() if arg.is_tensor)
+def _tensors(signature: Signature) -> object:
+    inputs = [(at, arg.type) for at, arg in enumerate(signature.args.values()) if arg.is_tensor]
+    return inputs, [output.type for output in signature.outputs.values()]
 
 
-def _output_types(signature: Signature) -> str:
-    return ", ".join(output.type for output in signature.outputs.values())
+def _types(signature: Signature) -> str:
+    args = ", ".join(arg.type for arg in signature.args.values())
+    return f"({args}) -> ({', '.join(output.type for output in signature.outputs.values())})"
 
 
 def _strangers(entry: Entry, restated: Signature) -> Iterator[Fault]:

@@ -18,6 +18,7 @@ from .diagnostics import Fault, Place, Report, Source, Text, quoted
 
 MAX_BYTES = 16 << 20
 MAX_DEPTH = 32
+MAX_TEXT = 65_536  # characters in one value
 MAX_VALUES = 1_000_000  # with aliases expanded; their text counts against MAX_BYTES too
 
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
@@ -111,6 +112,8 @@ class _Composer:
             yield self._node(event, depth + 1)
 
     def _text(self, value: str, place: Place) -> Text:
+        if len(value) > MAX_TEXT:
+            raise Fault(place, f"this value is longer than the limit of {MAX_TEXT:,} characters")
         self._count(0, len(value), place)
         text = Text(value, place, value)
         if self._is_damaged and (index := value.find(_DAMAGED)) >= 0:

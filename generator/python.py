@@ -149,8 +149,7 @@ class Package:
         """An absent input has no gradient, whether or not the YAML says so."""
         if op.forward is None:
             return set()
-        declared = [arg for arg in self._schemas[op.forward].args if arg.is_tensor]
-        pairs = zip(op.schema.forward_args, declared)
+        pairs = zip(op.schema.forward_args, self._schemas[op.forward].args)
         return {gradient_name(name) for name, arg in pairs if arg.optional}
 
     def _view(self, tensors: Sequence[Argument] | Sequence[Output]) -> str:

@@ -1,6 +1,7 @@
 """The `shardwise` command. Each subcommand is a module here, imported only when it is run."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -36,6 +37,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if not given or given[0] not in _COMMANDS:
         return _overview(given)
     command = given[0]
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a description may be in any script
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         module = import_module(f"{__name__}.{command}")
         parser = argparse.ArgumentParser(f"shardwise {command}", description=_COMMANDS[command])

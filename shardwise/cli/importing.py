@@ -4,6 +4,7 @@ import os
 import sys
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from shardwise.errors import ShardingError
@@ -13,10 +14,7 @@ if TYPE_CHECKING:
 
 
 def module_name(given: str) -> str:
-    """The name to import a module by. Its place is put on `sys.path`.
-
-    As with `python -m`, that place is the current directory, if the module can be reached from it.
-    """
+    """The name to import a module by. Its root and the current directory go on `sys.path`."""
     _search(Path.cwd())
     if all(part.isidentifier() for part in given.split(".")) and not given.endswith(".py"):
         return given
@@ -24,9 +22,7 @@ def module_name(given: str) -> str:
     if not path.exists():
         raise ShardingError(f"{given} is neither a module's name nor an existing path")
     path = path.parent if path.name == "__init__.py" else path
-    root = path.parent
-    while (root / "__init__.py").exists() and root != root.parent:
-        root = root.parent
+    root = _import_root(path)
     parts = path.relative_to(root).with_name(path.name.removesuffix(".py")).parts
     if not all(part.isidentifier() for part in parts):
         raise ShardingError(f"Python cannot import {given}: name it with letters, digits and _")
@@ -36,20 +32,37 @@ def module_name(given: str) -> str:
 
 def load_registry(package: str | None) -> "Registry":
     """The ops of a generated package, or ours."""
-    name = "shardwise" if package is None else module_name(package)
+    if package is None:
+        from shardwise.registry import OPS
+
+        return OPS
+    name = _mounted(Path(package)) if Path(package).is_dir() else module_name(package)
     try:
-        module = import_module(f"{name}.registry")
-    except ImportError as error:
-        if package is None:
-            raise
+        registry: Registry = import_module(f"{name}.registry").OPS
+    except (ImportError, SyntaxError, AttributeError) as error:
         raise ShardingError(
-            f"cannot import the package {package}: {error}. Give the directory that `shardwise "
-            "generate` wrote, and run where its rules can be imported."
+            f"cannot import the package {package}: {str(error).replace(name, package)}. Give the "
+            "directory that `shardwise generate` wrote, and run where its rules can be imported."
         ) from None
-    if not hasattr(module, "OPS"):
-        raise ShardingError(f"{package} is not a package that `shardwise generate` wrote")
-    registry: Registry = module.OPS
     return registry
+
+
+def _mounted(directory: Path) -> str:
+    """A private name for a package, whose own name may be taken by one that is already imported."""
+    path = Path(os.path.abspath(directory))
+    _search(Path.cwd())
+    _search(_import_root(path))  # for its rules
+    name = f"_package_{len(sys.modules)}"
+    sys.modules[name] = ModuleType(name)
+    sys.modules[name].__path__ = [str(path)]
+    return name
+
+
+def _import_root(path: Path) -> Path:
+    root = path.parent
+    while (root / "__init__.py").exists() and root != root.parent:
+        root = root.parent
+    return root
 
 
 def _search(directory: Path) -> None:

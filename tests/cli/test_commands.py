@@ -133,6 +133,13 @@ def test_generate_check_and_use_a_package_elsewhere(shardwise, tmp_path):
     assert "replicated default" in shardwise("ops scaled --package src/cli_ops")
 
 
+@pytest.mark.parametrize("directory", ["generated", "json", "my-ops"])
+def test_package_may_have_any_directory_name(shardwise, tmp_path, directory):
+    (tmp_path / "ops.yaml").write_text(entry())
+    shardwise(f"generate --ops ops.yaml --out {directory}")
+    assert shardwise(f"ops --package {directory}") == "f  replicated default\n"
+
+
 @pytest.mark.parametrize(
     ("package", "line", "extra"),
     [

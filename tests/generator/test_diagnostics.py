@@ -55,6 +55,8 @@ UNLESS_LENIENT = {
     "no link": (scaled("  backward : scaled_grad\n", ""), "7:13", "`backward : scaled_grad`"),
     "no forward": (SCALED.split("\n\n")[1], "2:13", "no op is named 'scaled'"),
     "disagrees": (scaled("-> Tensor(out)", "-> Tensor(out), Tensor(b)"), "8:13", "ops.yaml:1:8"),
+    "attribute": (scaled("float factor, str mode", "float factor"), "8:13", "float, str) -> "),
+    "order": (scaled("Tensor bias, float factor,", "float factor, Tensor bias,"), "8:13", "Copy"),
     "stranger": (scaled("Tensor out_grad", "Tensor out_gard"), "9:41", "'out_grad'?"),
     "not a gradient": (scaled("Tensor(x_grad)", "Tensor(y_grad)"), "10:19", "'x_grad'?"),
 }
@@ -103,6 +105,12 @@ def test_all_errors_come_together_with_their_lines(project):
         "    = Did you mean 'output'?",
         "5 errors; nothing was written.",
     ]
+
+
+def test_flood_of_errors_is_cut_short(project):
+    assert project.errors("- 1\n" * 5000).endswith(
+        "1000 errors; nothing was written. There may be more."
+    )
 
 
 def test_later_file_redefines_an_op_only_if_lenient(project):

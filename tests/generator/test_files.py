@@ -83,7 +83,8 @@ REFUSED = {
     "cycle": ("- &a [*a]", "ops.yaml:1:7", "alias"),
     "nesting": ("[" * 100_000, "ops.yaml:1:", "limit of 32 levels"),
     "aliases": (laughs(), "ops.yaml:", "aliases expanded"),
-    "long aliases": (f"- x-a : &a {'a' * 2**20}\n" + "- x-b : *a\n" * 20, "ops.yaml:", "16 MiB"),
+    "long aliases": (f"- x-a : &a {'a' * 2**16}\n" + "- x-b : *a\n" * 300, "ops.yaml:", "16 MiB"),
+    "long value": (entry(args="(" * 70_000), "ops.yaml:2:10", "limit of 65,536"),
     "size": (b"#" * (loader.MAX_BYTES + 1), "ops.yaml:1:1", "limit of 16 MiB"),
 }
 

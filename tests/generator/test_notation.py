@@ -1,10 +1,14 @@
 """Rules written in the YAML itself."""
 
 import pickle
+import re
 
+import numpy as np
 import pytest
 
 from shardwise import Mesh, ShardingError
+from shardwise.verify import assert_verified
+from shardwise.verify.reference import integers, reference, sample
 from tests.generator.project import entry
 
 MESH = Mesh(dp=2, tp=2)
@@ -142,3 +146,36 @@ def test_what_notation_cannot_serve(project):
     blind = PEAK.replace("(Tensor x, Tensor out, ", "(")
     assert "Add x to its args" in project.errors(blind)
     assert "forward op only" in project.errors(PEAK + "  infer_meta :\n    spmd_rule : n -> n\n")
+
+
+def test_notation_is_sound_by_computation(project):
+    renamed = re.sub(r"\b(linear|heads|peak)(?=_grad| \(|\n)", r"noted_\1", LINEAR + HEADS + PEAK)
+    project.generate(renamed)
+
+    @reference("noted_linear", samples=[sample((3, 4), (4, 2), (2,)), sample((5,), (5, 4))])
+    def linear(x, w, b):
+        return x @ w + (0 if b is None else b)
+
+    @reference("noted_linear_grad")
+    def linear_grad(input, w, y_grad):
+        batch = list(range(input.ndim - 1))
+        return y_grad @ w.T, np.tensordot(input, y_grad, (batch, batch)), y_grad.sum(tuple(batch))
+
+    @reference("noted_heads", samples=[sample((2, 12), h=4)])
+    def heads(x, h):
+        return x.reshape(len(x), h, x.shape[1] // h if h else 3)
+
+    @reference("noted_heads_grad")
+    def heads_grad(out_grad):
+        return out_grad.reshape(len(out_grad), out_grad.shape[1] * out_grad.shape[2])
+
+    @reference("noted_peak", samples=[sample((3, 4))], values={"x": integers(0, 2, "float32")})
+    def peak(x):
+        return x.max(1, initial=-np.inf)
+
+    @reference("noted_peak_grad")
+    def peak_grad(x, out, out_grad):
+        ties = x == out[:, None]
+        return ties * (out_grad / ties.sum(1))[:, None]
+
+    assert_verified(*project.load("registry").OPS)

@@ -116,6 +116,16 @@ def test_termination_waits_until_every_file_is_in_place(project):
     assert project.generate(check=True).diff == ""
 
 
+def test_what_a_killed_run_left_is_cleared_away(project):
+    project.generate(SCALED)
+    staging = project.out / ".shardwise-staging-1"
+    (staging / "new").mkdir(parents=True)
+    os.utime(staging, (1e9, 1e9))
+    assert project.generate(check=True).diff == ""
+    project.generate()
+    assert not staging.exists()
+
+
 def test_edit_of_the_same_length_is_not_hidden_by_bytecode(project):
     script = f"from {project.out.name} import ops; print(ops.f.__defaults__)"
     for value in (1, 2):

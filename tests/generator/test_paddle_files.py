@@ -2,12 +2,16 @@
 
 import importlib
 
+import numpy as np
 import pytest
 
 from generator import generate
 from generator.diagnostics import Report
 from generator.pipeline import analyse
-from shardwise import Mesh
+from shardwise import Mesh, registry
+from shardwise.engine import Op
+from shardwise.verify.examples import ONE_DEVICE, examples
+from shardwise.verify.labels import substituted
 from tests.generator.project import REPOSITORY
 
 SETS = REPOSITORY.parent / "shared" / "paddle-yaml"
@@ -54,3 +58,29 @@ def test_newest_eager_files_give_a_typed_package_that_answers(project, mypy):
     assert ops.matmul_grad(x, w, out.replace(partial=())).outputs.y_grad == w.replace(partial="dp")
     assert ops.mish(x, lambda_=20.0).outputs.out == x.replicated()
     assert ops.kron(x, w).outputs.out.shape is None
+
+
+def test_every_rule_of_the_newest_eager_files_answers_with_the_right_shapes():
+    ops = {}
+    for bound in analyse(files_of(NEWEST, "eager"), [], Report(lenient=True)):
+        ops[bound.name] = Op(bound.schema, bound.rule, bound.kernel, ops.get(bound.forward))
+    for op in ops.values():
+        for example in examples(registry.get(op.name)) if op.rule else ():
+            outputs = op(**paddle_arguments(op, example)).outputs._asdict()
+            for name, computed in example.named_outputs.items():
+                if isinstance(computed, np.ndarray) and outputs.get(name):
+                    assert outputs[name].shape == computed.shape, (op.name, name)
+
+
+def paddle_arguments(op, example):
+    """One of our op's sample calls, for Paddle's signature of it."""
+    known = {}
+    for source in filter(None, (example.forward, example)):
+        known |= source.named_outputs if source is not example else {}
+        known |= substituted(source.arguments, source.specs)
+    known = {name: spec_of(value) for name, value in known.items()}
+    return {arg.name: known[arg.name] for arg in op.schema.args if arg.name in known}
+
+
+def spec_of(value):
+    return ONE_DEVICE.tensor(value.shape) if isinstance(value, np.ndarray) else value
