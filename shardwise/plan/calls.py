@@ -92,15 +92,18 @@ class Call:
             answer = self._answers[given] = self._settled(given)
         return answer
 
-    def reverse(self, given: Specs, wanted: Sequence[TensorSpec | None]) -> Specs | None:
+    def reverse(self, given: Specs, wanted: Specs) -> Specs | None:
         """The inputs that give these outputs, if the op can tell."""
         if self.op is None or not self.op.has_reverse or not given:
             return None
         known = self.answer(given).result
         assert known is not None
-        if [spec.shape for spec in flat(known.outputs._asdict())] != [s.shape for s in wanted if s]:
-            return None  # the graph knows sizes that the rule cannot
-        outputs = list(filled(self.output_form, wanted).values())
+        # The graph may know sizes that the rule cannot, and the rule is not asked about those.
+        pairs = zip(wanted, flat(known.outputs._asdict()))
+        asked = [spec if spec.shape == own.shape else None for spec, own in pairs]
+        if not any(asked):
+            return None
+        outputs = list(filled(self.output_form, asked).values())
         result = self.op.infer_reverse(self._arguments(given), outputs, POLICY)
         return tuple(flat(result.inputs._asdict()))
 

@@ -192,6 +192,8 @@ class Graph:
 
         def declare(label: str, spec: TensorSpec) -> str:
             shape, dtype = stated.pop(0) if stated else (spec.shape, spec.dtype)
+            if outputs and shape is not None:  # a workspace, whose size only its kernel knows
+                shape = [max(size, 0) for size in shape]
             if shape is None or -1 in shape:
                 raise ShardingError(f"{op}: the shape of {label} is unknown; give it in results=")
             made.append(Value(label, tuple(shape), dtype, module=self._scope))

@@ -12,7 +12,15 @@ from shardwise.plan.calls import Answer, Call, Specs
 from shardwise.plan.carrying import discounts
 from shardwise.plan.choice import Chooser, Goal, Operand, headed_for
 from shardwise.plan.program import Program, Task
-from shardwise.plan.specs import common, fully_sharded, refined, resolved, sharding_axes, without
+from shardwise.plan.specs import (
+    common,
+    fully_sharded,
+    refined,
+    resolved,
+    sharding_axes,
+    with_cuts,
+    without,
+)
 from shardwise.spec import TensorSpec
 
 __all__: list[str] = []
@@ -33,7 +41,7 @@ class Propagation:
             for name, value in values.items()
             if value.role != "activation"
         }
-        batch_axes = self._batch_axes()
+        self._batch_axes = batch_axes = self._find_batch_axes()
         for name in self._parameters & fixed.keys():
             if not batch_axes.isdisjoint(sharding_axes(fixed[name])):
                 self._sources[name] = without(fixed[name], batch_axes)
@@ -53,7 +61,7 @@ class Propagation:
         spec = self._annotations.values.get(name, self._sources[name])
         return fully_sharded(spec, self._annotations.storage_axes.get(name, ()))
 
-    def _batch_axes(self) -> frozenset[str]:
+    def _find_batch_axes(self) -> frozenset[str]:
         """A parameter that is sharded on these is only stored so, and is gathered for use."""
         values = self._program.graph.values
         inputs = [spec for name, spec in self._sources.items() if values[name].role == "input"]
@@ -69,13 +77,15 @@ class Propagation:
                 copies[name] += (spec,) * (spec not in copies[name])
                 held = [(spec,) if n == name else own for n, own in zip(task.inputs, held)]
             goals = tuple(map(goal_of.get, task.outputs))
-            answer = self._choose(task.call, tuple(held), task.reads, task.may_carry, pinned, goals)
+            answer, made = self._choose(
+                task.call, tuple(held), task.reads, task.may_carry, pinned, goals
+            )
             self.answers.append(answer)
             for name, spec, reads in zip(task.inputs, answer.inputs, task.reads):
                 if reads and spec not in copies[name]:
                     copies[name] += (spec,)
-            for name, spec in zip(task.outputs, answer.outputs):
-                copies[name] = (fixed.get(name, spec),)
+            for name, layouts in zip(task.outputs, made):
+                copies[name] = (fixed[name],) if name in fixed else layouts
 
     def _choice(
         self,
@@ -85,13 +95,30 @@ class Propagation:
         may_carry: _Flags,
         pinned: _Flags,
         goals: _Goals,
-    ) -> Answer:
+    ) -> tuple[Answer, list[Specs]]:
+        """How the call runs, and the layouts in which each output is then at hand."""
         operands = []
         for copies, is_read, carries, is_parameter in zip(held, reads, may_carry, pinned):
             given = next((copy for copy in copies if not copy.partial), copies[0])
             given = given if carries and is_read else resolved(given)
             operands.append(Operand(copies if is_read else (), given, is_parameter))
-        return self._chooser.forward(call, operands, goals)
+        answer = self._chooser.forward(call, operands, goals)
+        return answer, [
+            self._with_batch_restored(spec, operands, answer) for spec in answer.outputs
+        ]
+
+    def _with_batch_restored(
+        self, spec: TensorSpec, operands: list[Operand], answer: Answer
+    ) -> Specs:
+        """After a call that needs the whole batch, each device goes on with only its part."""
+        for (copies, given, _), required in zip(operands, answer.inputs):
+            if copies and spec.ndim and given.shape[:1] == spec.shape[:1] and not spec.partial:
+                lost = self._batch_axes - sharding_axes(required)
+                batch = without(given, sharding_axes(given) - lost).cuts[0]
+                sliced = refined(spec, with_cuts(spec, [batch, *spec.cuts[1:]]))
+                if sliced != spec:
+                    return sliced, spec
+        return (spec,)
 
     def _sweep_in_reverse(self) -> bool:
         """Renew the demands, and say whether any grew."""

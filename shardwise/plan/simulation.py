@@ -105,7 +105,8 @@ def _run(
     drawn = step.result.noise
     generator = np.random.default_rng([seed, crc32(step.node.encode())])
     noise = None if drawn is None else generator.random(drawn.shape)
-    outputs = run_on_shards(plan.graph.op(step.op), step.result, inputs, noise)
+    with np.errstate(all="ignore"):  # models count on log(0) and the like, as frameworks allow
+        outputs = run_on_shards(plan.graph.op(step.op), step.result, inputs, noise)
     made = {}
     for name, slot in step.outputs.items():
         if isinstance(slot, str):

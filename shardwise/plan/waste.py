@@ -27,6 +27,7 @@ def warnings_of(outline: Outline, program: Program) -> list[PlanWarning]:
         *_without_rule(outline, moves),
         *_without_gradient(program),
         *_unused_axes(outline),
+        *_empty_shards(outline),
         *_lost_shardings(program, forward),
         *_gathered_outputs(program, forward),
         *_replicated_parameters(outline),
@@ -54,8 +55,10 @@ def _without_rule(outline: Outline, moves: list[Move]) -> Iterator[PlanWarning]:
     for node, step in unruled.items():
         tensors = list(filter(None, names_in(step.inputs) + names_in(step.outputs)))
         held = sum(local_bytes(outline.specs[name].replicated()) for name in tensors)
+        reason = step.attributes.get("reason") if step.result is None else None
+        lack = f"has no rule ({reason})" if reason else "has no rule"
         message = (
-            f"{step.op} in {step.module or 'the model'} has no rule, so every device runs it on "
+            f"{step.op} in {step.module or 'the model'} {lack}, so every device runs it on "
             f"whole tensors: {size_text(held)} held, and {size_text(moved[node])} in collectives"
         )
         yield PlanWarning("no_rule", message, step.module, tensors[-1], held, step.op)
@@ -85,6 +88,19 @@ def _unused_axes(outline: Outline) -> Iterator[PlanWarning]:
             yield PlanWarning("unused_axis", message, "", "", 0)
 
 
+def _empty_shards(outline: Outline) -> Iterator[PlanWarning]:
+    """Inputs that are too small to give each device a part, such as a batch of 2 on 4 devices."""
+    for name, value in outline.graph.values.items():
+        if value.role == "input":
+            spec = outline.specs[name]
+            if 0 not in spec.shape and 0 in spec.local_shape(outline.mesh.size - 1):
+                message = (
+                    f"{name}, {spec}, leaves some devices of {outline.mesh} with nothing; "
+                    "make its sharded sizes multiples of the mesh's"
+                )
+                yield PlanWarning("empty_shards", message, "", name, 0)
+
+
 def _lost_shardings(program: Program, moves: list[Move]) -> Iterator[PlanWarning]:
     """A tensor is gathered only because it is then cut up in a way that its shards do not fit."""
     tasks = {task.node.name: task for task in program.tasks if len(task.inputs) == 1}
@@ -99,7 +115,10 @@ def _lost_shardings(program: Program, moves: list[Move]) -> Iterator[PlanWarning
                 if found:
                     where = move.module or "the model"
                     size = move.route.bytes
-                    message = f"{where}: {source} is gathered ({size_text(size)}), as {found[1]}"
+                    message = (
+                        f"{where}: {move.source}, {source}, is gathered ({size_text(size)}), "
+                        f"as {found[1]}"
+                    )
                     yield PlanWarning(
                         found[0], message, move.module, move.source, size, task.node.op
                     )

@@ -1,0 +1,62 @@
+"""Small graphs, and the comparison of a plan with one device."""
+
+import numpy as np
+
+from shardwise import Mesh, dtypes
+from shardwise.plan import Graph, make_plan
+from shardwise.plan.simulation import simulate
+
+
+def mlp(layers=1, *, batch=8, seq=8, width=16):
+    """Residual blocks of a norm and two linear layers, whose weights are [in, out]."""
+    graph = Graph("mlp")
+    x = graph.input("x", (batch, seq, width), trainable=True)
+    for layer in range(layers):
+        name = f"layers.{layer}"
+        with graph.module(name):
+            with graph.module("norm"):
+                scale = graph.parameter(f"{name}.norm.weight", (width,))
+                h = graph.call("layer_norm", x, scale, None, begin_norm_axis=2)
+            h = graph.call("tanh", linear(graph, name, "up", h, 4 * width))
+            x = graph.call("add", x, linear(graph, name, "down", h, width))
+    graph.output(x, "y")
+    return graph
+
+
+def linear(graph, parent, name, x, width):
+    with graph.module(name):
+        weight = graph.parameter(f"{parent}.{name}.weight", (x.shape[-1], width))
+        return graph.call(
+            "linear_v2", x, weight, graph.parameter(f"{parent}.{name}.bias", (width,))
+        )
+
+
+def kinds(plan, phase=None):
+    return [each.kind for each in plan.collectives if phase in (None, each.phase)]
+
+
+def random_arrays(graph, seed=0):
+    generator = np.random.default_rng(seed)
+    return {
+        name: (
+            generator.normal(size=value.shape) / 2
+            if dtypes.is_floating(value.dtype)
+            else generator.integers(2, size=value.shape)
+        )
+        for name, value in graph.values.items()
+        if value.role != "activation"
+    }
+
+
+def assert_runs_as_on_one_device(plan, arrays=None, **options):
+    graph = plan.graph
+    arrays = random_arrays(graph) if arrays is None else arrays
+    generator = np.random.default_rng(1)
+    seeds = {label: generator.normal(size=plan.specs[n].shape) for label, n in plan.seeds.items()}
+    alone = simulate(make_plan(graph, Mesh(one=1), train=plan.train), arrays, seeds, **options)
+    together = simulate(plan, arrays, seeds, **options)
+    for expected, actual in zip(alone, together):
+        assert actual.keys() == expected.keys()
+        for name in expected:
+            np.testing.assert_allclose(actual[name], expected[name], 1e-7, 1e-9, err_msg=name)
+    return together

@@ -1,0 +1,199 @@
+"""Real architectures, imported from their configs."""
+
+import re
+from collections import Counter
+from functools import cache
+
+import pytest
+
+torch = pytest.importorskip("torch")
+pytest.importorskip("transformers")
+
+import numpy as np  # noqa: E402
+
+from shardwise import Mesh  # noqa: E402
+from shardwise.plan import Layout, make_plan  # noqa: E402
+from shardwise.plan.frontend import from_config  # noqa: E402
+from shardwise.plan.frontend.huggingface import build_model, example_inputs  # noqa: E402
+from shardwise.plan.frontend.modules import trace  # noqa: E402
+from shardwise.plan.frontend.opaque import run_opaque  # noqa: E402
+from shardwise.plan.simulation import simulate  # noqa: E402
+from tests.frontend.models import DENSE, llama_8b_config, small_config  # noqa: E402
+from tests.plan.helpers import assert_runs_as_on_one_device  # noqa: E402
+
+MESH = Mesh(dp=2, tp=2)
+GIB = 2**30
+
+
+@cache
+def small(name, dropout=False):
+    """A model's graph, its arrays, and what PyTorch makes of them on one device."""
+    torch.manual_seed(0)
+    dtype = "float32" if name == "mixtral" else "float64"  # its experts have no float64 kernel
+    model = build_model(small_config(name, dropout=dropout), dtype=dtype, train=True)
+    with torch.no_grad():
+        for parameter in model.parameters():  # or biases are zero, and hide a fault
+            parameter += 0.05 * torch.randn_like(parameter)
+    inputs = example_inputs(
+        model, batch=4, seq=None if name in ("vit", "resnet") else 8, labels=True
+    )
+    imported = trace(model, (), inputs)
+    given = dict(model.named_parameters()) | dict(model.named_buffers()) | imported.constants
+    given |= imported.inputs((), inputs)
+    arrays = {key: tensor.detach().numpy().copy() for key, tensor in given.items()}
+    result = model(**inputs)
+    result.loss.backward()
+    return imported.graph, arrays, model, result
+
+
+@cache
+def llama_8b():
+    return from_config(llama_8b_config(), batch=8, seq=2048, train=True)
+
+
+def run_in_torch(step, inputs):
+    node = next(node for node in small("mixtral")[0].nodes if node.name == step.node)
+    tensors = [torch.tensor(array) for array in inputs["inputs"]]
+    tensors = [x.float().requires_grad_() if x.is_floating_point() else x.int() for x in tensors]
+    results = run_opaque(node.op, node.attributes, tensors)
+    if step.phase == "forward":
+        return [result.detach().double().numpy() for result in results]
+    for result, gradient in zip(results, inputs["output_grads"]):
+        if gradient is not None:
+            result.backward(torch.tensor(gradient).float(), retain_graph=True)
+    return [None if x.grad is None else x.grad.double().numpy() for x in tensors]
+
+
+def assert_matches_pytorch(name, plan, **options):
+    _, arrays, model, result = small(name)
+    outcome = simulate(plan, arrays, **options)
+    expected = {key: p.grad for key, p in model.named_parameters() if p.grad is not None}
+    assert outcome.gradients.keys() == expected.keys()
+    expected |= {"loss": result.loss, "logits": result.logits}
+    expected |= {key: model.get_buffer(key) for key in plan.updates}
+    actual = outcome.gradients | outcome.outputs | outcome.updates
+    for key, tensor in expected.items():  # models compute their norms and losses in float32
+        np.testing.assert_allclose(actual[key], tensor.detach(), rtol=1e-3, atol=1e-5, err_msg=key)
+
+
+def per_layer(plan):
+    """The collectives on activations and their gradients, by decoder layer."""
+    counts = {}
+    for each in plan.collectives:
+        layer = re.search(r"\.(?:layers|h)\.(\d+)", each.module)
+        if layer and each.payload.startswith("activation"):
+            counts.setdefault(layer[1], Counter())[each.phase, each.kind, each.mesh_axes] += 1
+    return list(counts.values())
+
+
+def each_way(**counts):
+    phases = ("forward", "backward")
+    return {(phase, kind, ("tp",)): count for phase in phases for kind, count in counts.items()}
+
+
+CASES = [(name, layout) for name in ("llama", "gpt2") for layout in Layout.shipped()]
+CASES += [
+    (name, layout)
+    for name in ("bert", "t5", "vit")
+    for layout in ("tensor-parallel", "fully-sharded-sequence-parallel")
+]
+CASES += [("resnet", "data-parallel"), ("resnet", "fully-sharded")]
+
+
+@pytest.mark.parametrize(("name", "layout"), CASES)
+def test_the_simulated_mesh_gives_pytorchs_outputs_and_gradients(name, layout):
+    assert_matches_pytorch(name, make_plan(small(name)[0], MESH, Layout.load(layout), train=True))
+
+
+@pytest.mark.parametrize("name", ["llama", "gpt2"])
+def test_sizes_that_the_mesh_does_not_divide(name):
+    layout = Layout.load("fully-sharded-sequence-parallel")
+    assert_matches_pytorch(name, make_plan(small(name)[0], Mesh(dp=3, tp=3), layout, train=True))
+
+
+@pytest.mark.parametrize("name", DENSE)
+@pytest.mark.parametrize("train", [False, True])
+def test_every_op_has_a_rule(name, train):
+    plan = make_plan(small(name)[0], Mesh(dp=2), Layout.load("data-parallel"), train=train)
+    assert plan.warnings == ()
+    assert set(each.kind for each in plan.collectives) == {"all_reduce"}
+
+
+def test_mixtral_plans_with_its_ops_without_a_rule_listed():
+    graph = small("mixtral")[0]
+    plan = make_plan(graph, MESH, Layout.load("tensor-parallel"), train=True)
+    listed = [(w.op, w.module) for w in plan.warnings if w.kind == "no_rule"]
+    assert listed == [(node.op, node.module) for node in graph.nodes if node.is_opaque]
+    assert_matches_pytorch("mixtral", plan, opaque=run_in_torch)
+
+
+@pytest.mark.parametrize(("name", "dropout"), [("llama", False), ("gpt2", False), ("gpt2", True)])
+@pytest.mark.parametrize("mesh", [MESH, Mesh(tp=2)])
+def test_megatron_counts(name, dropout, mesh):
+    graph = small(name, dropout)[0]
+    plan = make_plan(graph, mesh, Layout.load("tensor-parallel"), train=True)
+    assert per_layer(plan) == 2 * [each_way(all_reduce=2)]
+    plan = make_plan(graph, mesh, Layout.load("sequence-parallel"), train=True)
+    assert per_layer(plan) == 2 * [each_way(all_gather=2, reduce_scatter=2)]
+
+
+def test_dropout_draws_the_same_on_any_mesh():
+    graph, arrays, _, _ = small("gpt2", True)
+    plan = make_plan(graph, MESH, Layout.load("sequence-parallel"), train=True)
+    loss = assert_runs_as_on_one_device(plan, arrays).outputs["loss"]
+    assert loss != simulate(plan, arrays, seed=1).outputs["loss"]
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters"),
+    [
+        ("llama", {"*.{o,down}_proj.weight": [None, "tp"]}),
+        ("llama", {"*.{q,up}_proj.weight": ["tp", None]}),
+        ("gpt2", {"*.c_proj.weight": ["tp", None]}),
+    ],
+)
+def test_one_weight_of_each_block_implies_the_megatron_layout(name, parameters):
+    graph, mesh = small(name)[0], Mesh(tp=2)
+    few = make_plan(graph, mesh, Layout(parameters=parameters), train=True)
+    full = make_plan(graph, mesh, Layout.load("tensor-parallel"), train=True)
+    in_layers = [key for key in few.gradients if re.search(r"\.\d+\.", key)]
+    assert [few.specs[key] for key in in_layers] == [full.specs[key] for key in in_layers]
+    assert per_layer(few) == 2 * [each_way(all_reduce=2)]
+
+
+def test_two_key_value_heads_on_four_devices():
+    plan = make_plan(small("llama")[0], Mesh(tp=4), Layout.load("tensor-parallel"), train=True)
+    warning = next(warning for warning in plan.warnings if warning.kind == "indivisible")
+    assert warning.module == "model.layers.0.self_attn"
+    assert "k_proj" in warning.message
+    assert "2 does not divide by 4" in warning.message
+    assert warning.message.endswith("sizes of tp that work: 1, 2")
+    assert_matches_pytorch("llama", plan)
+
+
+def test_llama_8b():
+    mesh = Mesh(dp=2, tp=4)
+    plan = make_plan(llama_8b(), mesh, Layout.load("tensor-parallel"), train=True)
+    assert round(plan.memory.parameters / GIB, 2) == 3.74
+    assert per_layer(plan) == 32 * [each_way(all_reduce=2)]
+    in_layers = [c for c in plan.collectives if "layers" in c.module and c.mesh_axes == ("tp",)]
+    assert {each.bytes for each in in_layers} == {64 * 2**20}
+    assert plan.warnings == ()
+
+
+@pytest.mark.parametrize(("base", "estimate"), [("tensor", 44.2), ("sequence", 34.3)])
+def test_llama_8b_peak_is_near_pytorchs_estimate(base, estimate):
+    """PyTorch's figures are for FSDP2 with AdamW, and for gathered logits."""
+    text = f"version: 1\nextends: fully-sharded-{base}-parallel\n"
+    layout = Layout.parse(text + "modules: {lm_head: {output: [dp, ...]}}")
+    plan = make_plan(llama_8b(), Mesh(dp=2, tp=4), layout, train=True)
+    assert plan.memory.peak / GIB == pytest.approx(estimate, rel=0.2)
+
+
+def test_the_models_own_plan_gathers_the_logits_and_is_warned_of():
+    graph = llama_8b()
+    plan = make_plan(graph, Mesh(dp=2, tp=4), Layout.from_hf(graph.metadata["tp_plan"]), train=True)
+    assert per_layer(plan) == 32 * [each_way(all_reduce=2)]
+    (warning,) = plan.warnings
+    assert (warning.kind, warning.module) == ("gathered_output", "lm_head")
+    assert warning.bytes == 4 * 2048 * 128256 * 2
