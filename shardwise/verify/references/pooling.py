@@ -63,12 +63,12 @@ def _windows(
 def pool2d(x: Array, data_format: str, pooling_type: str, **geometry: Any) -> Array:
     x = np.moveaxis(x, channel_axis(data_format), 1)
     windows, counts = _windows(x.shape[2:], **geometry)
-    out: Array
     if pooling_type == "max":
         out = windows.unfold(x, -np.inf).max(2, initial=-np.inf)
     else:
         out = windows.unfold(x).sum(2) / counts
-    return np.moveaxis(out.reshape(*x.shape[:2], *windows.grid), 1, channel_axis(data_format))
+    pooled: Array = out.reshape(*x.shape[:2], *windows.grid)
+    return np.moveaxis(pooled, 1, channel_axis(data_format))
 
 
 @reference("pool2d_grad")

@@ -1,0 +1,102 @@
+"""Paddle runs these ops only on a GPU, so they are compared with PyTorch's."""
+
+import numpy as np
+import pytest
+
+from shardwise import registry
+from shardwise.verify import run_whole
+from tests.references.harness import Torch, check, check_slopes
+
+
+def _attend(q, k, v, mask=None, **options):
+    functional = pytest.importorskip("torch").nn.functional
+    return functional.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True, **options)
+
+
+def _flash(q, k, v, mask, causal):
+    if causal:
+        queries, keys = q.shape[1], k.shape[1]
+        later = q.new_full((queries, keys), -np.inf).triu(keys - queries + 1)
+        mask = later if mask is None else mask + later
+    return _attend(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), mask).transpose(1, 2)
+
+
+def _without_dropout(example):
+    return example.noise is None
+
+
+def test_attention_agrees_with_torch():
+    def peer(q, k, v, attn_mask, causal, scale):
+        return _attend(q, k, v, attn_mask, is_causal=causal, scale=scale or None)
+
+    check("scaled_dot_product_attention", Torch(), peer)
+
+
+def test_flash_attention_agrees_with_torch():
+    def peer(q, k, v, attn_mask, causal):
+        return _flash(q, k, v, attn_mask, causal)
+
+    check("flash_attn", Torch(), peer, only=_without_dropout)
+
+
+def test_flashmask_attention_agrees_with_a_dense_mask():
+    def hidden_rows(bounds, causal):
+        if len(bounds) == 4:
+            return slice(*bounds[:2]), slice(*bounds[2:])
+        if len(bounds) == 1:
+            return (slice(bounds[0], None),)
+        return (slice(*bounds),) if causal else (slice(bounds[0], None), slice(bounds[1]))
+
+    def peer(q, k, v, startend_row_indices, causal):
+        batch, heads, keys, _ = startend_row_indices.shape
+        mask = q.new_zeros(batch, heads, q.shape[1], keys)
+        for b, h, key in np.ndindex(batch, heads, keys):
+            for rows in hidden_rows(startend_row_indices[b, h, key].tolist(), causal):
+                mask[b, h, rows, key] = -np.inf
+        return _flash(q, k, v, mask.repeat_interleave(q.shape[2] // heads, 1), causal)
+
+    check("flashmask_attention", Torch(), peer, only=_without_dropout)
+
+
+@pytest.mark.parametrize("op", ["flash_attn", "flashmask_attention"])
+def test_gradient_with_dropout(op):
+    check_slopes(op, only=lambda example: not _without_dropout(example))
+
+
+def test_dropout_scales_the_probabilities_that_it_keeps():
+    q, k = np.zeros((1, 1, 1, 1)), np.zeros((1, 2, 1, 1))
+    v = np.array([3.0, 100.0]).reshape(k.shape)
+    call = dict(q=q, k=k, v=v, fixed_seed_offset=None, attn_mask=None, dropout=0.25)
+    outputs = run_whole(registry.get("flash_attn"), call, np.array([0.9, 0.1]).reshape(1, 1, 1, 2))
+    assert outputs["out"].item() == pytest.approx(0.5 * 3 / 0.75)
+    assert outputs["softmax_lse"].item() == pytest.approx(np.log(2))
+
+
+def test_rotary_embedding_multiplies_pairs_as_complex_numbers():
+    torch = Torch()
+
+    def rotated(x, sin, cos, neighbours):
+        half = x.shape[-1] // 2
+        a, b = (
+            (slice(0, None, 2), slice(1, None, 2))
+            if neighbours
+            else (slice(half), slice(half, None))
+        )
+        out, pairs = x.new_zeros(x.shape), torch.module.complex(x[..., a], x[..., b])
+        # The samples' tables are any numbers, so the two of a pair may have different angles.
+        out[..., a] = (pairs * (cos[..., a] + 1j * sin[..., a])).real
+        out[..., b] = (pairs * (cos[..., b] + 1j * sin[..., b])).imag
+        return out
+
+    def peer(q, k, v, sin, cos, position_ids, use_neox_rotary_style, time_major, rotary_emb_base):
+        time, width = 0 if time_major else 1, q.shape[-1]
+        steps = torch.module.arange(q.shape[time])
+        if sin is None:
+            rates = q.new_tensor([rotary_emb_base ** (-at / width) for at in range(0, width, 2)])
+            angles = (steps[:, None] * rates).repeat_interleave(2, 1)
+            sin, cos = angles.sin(), angles.cos()
+        rows = steps[None] if position_ids is None else position_ids
+        sin, cos = (t.view(-1, 1, width)[rows].movedim(1, time) for t in (sin, cos))
+        return [x if x is None else rotated(x, sin, cos, use_neox_rotary_style) for x in (q, k, v)]
+
+    check("fused_rotary_position_embedding", torch, peer)
