@@ -14,9 +14,7 @@ from shardwise.plan.frontend.builder import Builder, Tensor
 from shardwise.plan.frontend.program import Call, Ref
 
 _ALWAYS_VIEWS = frozenset(
-    "alias as_strided broadcast_to chunk detach diagonal expand expand_as mT movedim moveaxis "
-    "narrow numpy_T permute select slice split split_with_sizes squeeze swapaxes swapdims t "
-    "tensor_split transpose unbind unflatten unfold unsqueeze view view_as _unsafe_view".split()
+    ["alias", "as_strided", "broadcast_to", "chunk", "detach", "diagonal", "expand", "expand_as", "mT", "movedim", "moveaxis", "narrow", "numpy_T", "permute", "select", "slice", "split", "split_with_sizes", "squeeze", "swapaxes", "swapdims", "t", "tensor_split", "transpose", "unbind", "unflatten", "unfold", "unsqueeze", "view", "view_as", "_unsafe_view"]
 )
 _VIEWS_WHERE_POSSIBLE = frozenset({"reshape", "reshape_as", "flatten", "ravel"})
 _SAME_UNLESS_CHANGED = frozenset({"contiguous", "to", "type_as"})

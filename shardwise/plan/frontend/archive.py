@@ -32,8 +32,7 @@ _MAX_JSON_BYTES = 1 << 30
 # The numbers of torch._export.serde.schema.
 _DTYPES = dict(
     enumerate(
-        "uint8 int8 int16 int32 int64 float16 float32 float64 complex32 complex64 complex128 bool "
-        "bfloat16".split(),
+        ["uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64", "complex32", "complex64", "complex128", "bool", "bfloat16"],
         start=1,
     )
 ) | {28: "uint16", 29: "float8_e4m3fn", 30: "float8_e5m2", 34: "uint32", 35: "uint64"}

@@ -5,15 +5,21 @@ from __future__ import annotations
 import json
 import re
 import zipfile
+from collections.abc import Mapping, Sequence
+from math import lcm
 from os import PathLike, fspath
 from pathlib import Path
 
 from shardwise.dtypes import canonical
 from shardwise.errors import ShardingError
+from shardwise.mesh import Mesh
 from shardwise.plan.frontend.archive import DAMAGE, read_archive
-from shardwise.plan.frontend.huggingface import from_config
+from shardwise.plan.frontend.huggingface import DEFAULT_BATCH, from_config
 from shardwise.plan.frontend.lowering import lower
 from shardwise.plan.graph import Graph
+from shardwise.plan.layout import Layout
+
+HF_LAYOUT = "hf"
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _FILE_SUFFIXES = (".json", ".pt2", ".pt", ".pth", ".yaml", ".onnx", ".safetensors")
@@ -93,3 +99,18 @@ def _check_matches(
                 f"{name}: it was exported with {actual}, so {option} cannot be {wanted}; "
                 "leave the option out, or export the model again"
             )
+
+
+def default_batch(model: str | PathLike[str], meshes: Sequence[Mesh]) -> int | None:
+    """For a config, the usual batch, rounded up until every mesh's `dp` axis divides it."""
+    if model_kind(model) != "config":
+        return None
+    replicas = lcm(*(mesh.axes.get("dp", 1) for mesh in meshes))
+    return -(-DEFAULT_BATCH // replicas) * replicas
+
+
+def load_layout(name: str | None, tp_plan: Mapping[str, str] | None = None) -> Layout:
+    """A layout file, a shipped layout, `hf` for the model's own `tp_plan`, or no annotations."""
+    if name is None:
+        return Layout()
+    return Layout.from_hf(tp_plan or {}) if name == HF_LAYOUT else Layout.load(name)

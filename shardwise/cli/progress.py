@@ -1,0 +1,37 @@
+"""Says on standard error what a long step is doing."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from threading import Event, Thread
+
+from shardwise.plan.report.text import printable
+
+_SECONDS_BETWEEN_LOG_LINES = 15
+
+
+@contextmanager
+def progress(activity: str) -> Iterator[None]:
+    """Silent for the first second. Then a line that rewrites itself, or in a log a few lines."""
+    done, is_terminal = Event(), sys.stderr.isatty()
+
+    def tick() -> None:
+        for seconds in count(1):
+            if done.wait(1):
+                break
+            line = f"{printable(activity)}... {seconds} s"
+            if is_terminal:
+                print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
+            elif seconds % _SECONDS_BETWEEN_LOG_LINES == 1:
+                print(line, file=sys.stderr, flush=True)
+        if is_terminal and seconds > 1:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+    ticker = Thread(target=tick, daemon=True)
+    ticker.start()
+    try:
+        yield
+    finally:
+        done.set()
+        ticker.join()

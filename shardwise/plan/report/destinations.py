@@ -1,0 +1,32 @@
+"""Where a command's files go."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from shardwise.errors import ShardingError
+from shardwise.mesh import Mesh
+
+
+def path_for(path: str, mesh: Mesh, meshes: Sequence[Mesh]) -> str:
+    """The path itself for one mesh. For several, `plan.json` becomes `plan.dp=2,tp=4.json`."""
+    stem, suffix = os.path.splitext(path)
+    return path if len(meshes) == 1 else f"{stem}.{mesh}{suffix}"
+
+
+def check_destinations(written: Sequence[str | None], read: Sequence[str | None]) -> None:
+    """Refuse a file that cannot be written, or that would replace an input or another output."""
+    inputs = [Path(name) for name in read if name]
+    inputs = [path / "config.json" if path.is_dir() else path for path in inputs]
+    taken = {os.path.realpath(path): "an input" for path in inputs if path.is_file()}
+    for name in filter(None, written):
+        path = Path(os.path.realpath(name))
+        if path.is_dir():
+            raise ShardingError(f"{name}: this is a folder; give a file's name")
+        if not path.parent.is_dir():
+            raise ShardingError(f"{name}: its folder does not exist; make it first")
+        if str(path) in taken:
+            raise ShardingError(
+                f"{name}: writing it would replace {taken[str(path)]}; use another name"
+            )
+        taken[str(path)] = "another output"

@@ -1,0 +1,167 @@
+"""A plan as one HTML page, which loads nothing else."""
+
+from base64 import b64encode
+from hashlib import sha256
+from importlib.resources import files
+
+from shardwise.plan.model import Plan
+from shardwise.plan.report import totals
+from shardwise.plan.report.chart import memory_chart
+from shardwise.plan.report.folding import Row
+from shardwise.plan.report.layer_list import LayerList
+from shardwise.plan.report.markup import Content, Markup, table, tag
+from shardwise.plan.report.totals import counted
+from shardwise.plan.report.units import link_text, size_text, time_text
+
+_COSTLIEST = 10
+
+
+def html_report(plan: Plan, *, device_memory: int | None = None) -> str:
+    """The layers with each tensor's tiles, the costliest collectives, and memory over the step.
+
+    With `device_memory`, in bytes, it also shows whether the step fits.
+    """
+    sections = {
+        "Ops without a rule": _unruled(plan),
+        "Warnings": _warnings(plan),
+        "Memory": _memory(plan, device_memory),
+        "Collectives": _collectives(plan),
+        "Layers": _layers(plan),
+    }
+    anchors = {title: title.lower().replace(" ", "-") for title, body in sections.items() if body}
+    step = "Training step" if plan.train else "Forward pass"
+    header = tag(
+        "header",
+        tag("h1", plan.graph.name),
+        tag(
+            "p",
+            f"{step} on ",
+            tag("code", str(plan.mesh)),
+            f", {counted(plan.mesh.size, 'device')}",
+        ),
+        tag("p.note", " \N{MIDDLE DOT} ".join(totals.model_facts(plan.graph))),
+        _figures(plan, device_memory),
+    )
+    main = (tag("section", tag("h2", t), sections[t], id=anchor) for t, anchor in anchors.items())
+    navigation = tag("nav", (tag("a", title, href=f"#{at}") for title, at in anchors.items()))
+    style, script = _asset("page.css"), _asset("page.js")
+    # Should a name ever get through unescaped, the browser still runs and fetches nothing.
+    digest = b64encode(sha256(script.encode()).digest()).decode()
+    policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("meta", http_equiv="Content-Security-Policy", content=policy),
+        tag("title", f"{plan.graph.name} on {plan.mesh}: shardwise plan"),
+        tag("style", style),
+    )
+    body = tag("body", header, navigation, tag("main", main), tag("script", script))
+    return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n"
+
+
+def _asset(name: str) -> Markup:
+    return Markup(files("shardwise.plan.report").joinpath(name).read_text(encoding="utf-8"))
+
+
+def _figures(plan: Plan, device_memory: int | None) -> Markup:
+    def figure(label: str, value: str, note: str, kind: str = "") -> Markup:
+        return tag(f"div{kind}", tag("dt", label), tag("dd", value), tag("dd.note", note))
+
+    peak, note, kind = plan.memory.peak, "on the fullest device", ""
+    if device_memory is not None:
+        note = (
+            f"{'fits' if peak <= device_memory else 'does not fit'} in {size_text(device_memory)}"
+        )
+        kind = "" if peak <= device_memory else ".bad"
+    sent = sum(collective.bytes for collective in plan.collectives)
+    return tag(
+        "dl.figures",
+        figure("Peak memory", size_text(peak), note, kind),
+        figure("Parameters", size_text(plan.memory.parameters), "per device"),
+        figure("Collectives", f"{len(plan.collectives):,}", f"{size_text(sent)} per device"),
+        figure("Time in collectives", time_text(totals.seconds_of(plan)), "with no overlap"),
+    )
+
+
+def _unruled(plan: Plan) -> Content:
+    rows = [
+        [
+            tag("code", op.op),
+            tag("span.name", op.module),
+            f"{op.calls:,}",
+            size_text(op.bytes),
+            op.reason,
+        ]
+        for op in totals.unruled(plan)
+    ]
+    return rows and [
+        tag("p.note", "Every device runs these on whole tensors."),
+        table(["op", "module", ">calls", ">bytes held", "why"], rows),
+    ]
+
+
+def _warnings(plan: Plan) -> Content:
+    messages = totals.warnings_of(plan)
+    return messages and tag("ul.warnings", (tag("li", message) for message in messages))
+
+
+def _memory(plan: Plan, device_memory: int | None) -> Content:
+    parts = totals.memory_parts(plan)
+    peak = f"The peak is {size_text(plan.memory.peak)}, {totals.peak_place(plan)}."
+    return [
+        tag("p.note", peak),
+        memory_chart(plan, device_memory) if plan.steps else None,
+        tag(
+            "dl.parts",
+            (tag("div", tag("dt", p), tag("dd", size_text(n))) for p, n in parts.items()),
+        ),
+    ]
+
+
+def _collectives(plan: Plan) -> Content:
+    if not plan.collectives:
+        return tag("p.note", "The devices exchange nothing.")
+    axes = table(
+        ["mesh axis", ">calls", ">forward", ">backward", ">time", "latency, bandwidth"],
+        (
+            [
+                *(", ".join(axis.mesh_axes), f"{axis.calls:,}"),
+                *(size_text(axis.forward), size_text(axis.backward)),
+                *(time_text(axis.seconds), link_text(axis.link)),
+            ]
+            for axis in totals.traffic_of(plan)
+        ),
+    )
+    rows = totals.costliest(plan)
+    return [
+        axes,
+        tag("h3", "The costliest"),
+        tag("p.note", "Each is added up over the layers that repeat it. Open one for its cause."),
+        (_costly(plan, row, rows[0].seconds) for row in rows[:_COSTLIEST]),
+    ]
+
+
+def _costly(plan: Plan, row: Row, longest: float) -> Markup:
+    what = f"{row.kind} over {', '.join(row.mesh_axes)}, {row.phase}, {row.payload}"
+    share = 100 * row.seconds / longest if longest else 0
+    summary = tag(
+        "summary",
+        tag("span.what", tag("span.name", row.module), tag("span.note", what)),
+        tag("span.bar", tag("i.c0", style=f"width:{share:.1f}%")),
+        tag(
+            "span.cost",
+            tag("b", time_text(row.seconds)),
+            tag("span.note", f"{size_text(row.bytes)} in {counted(row.calls, 'call')}"),
+        ),
+    )
+    return tag("details.costly", summary, tag("pre", plan.why(row.first)))
+
+
+def _layers(plan: Plan) -> Content:
+    return [
+        tag("p.note", "Layers that are alike are shown once. Open a tensor to see its tiles."),
+        tag("input", type="search", placeholder="Find a tensor", aria_label="Find a tensor"),
+        tag("span.note.found", role="status"),
+        LayerList(plan).markup(),
+    ]

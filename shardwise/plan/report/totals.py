@@ -1,0 +1,136 @@
+"""The figures that both reports show."""
+
+from collections.abc import Hashable
+from math import prod
+from typing import NamedTuple
+
+from shardwise.dtypes import short_name
+from shardwise.plan.graph import Graph
+from shardwise.plan.model import Plan, PlanWarning
+from shardwise.plan.report.folding import Row, grouped, row_of, starred
+from shardwise.resharding import Link
+from shardwise.resharding.cost import slowest
+
+
+class Traffic(NamedTuple):
+    """All collectives over one mesh axis, or over several at once."""
+
+    mesh_axes: tuple[str, ...]
+    calls: int
+    forward: int  # bytes
+    backward: int
+    seconds: float
+    link: Link
+
+
+class Unruled(NamedTuple):
+    """The calls of an op without a rule, in one module and its like in other layers."""
+
+    op: str
+    module: str
+    calls: int
+    bytes: int
+    reason: str
+
+
+def traffic_of(plan: Plan) -> list[Traffic]:
+    by_axes: dict[tuple[str, ...], list[int]] = {(axis,): [] for axis in plan.mesh.names}
+    for number, collective in enumerate(plan.collectives):
+        by_axes.setdefault(collective.mesh_axes, []).append(number)
+    totals = []
+    for axes, numbers in by_axes.items():
+        own = [plan.collectives[number] for number in numbers]
+        forward = sum(each.bytes for each in own if each.phase == "forward")
+        backward = sum(each.bytes for each in own) - forward
+        link = slowest(plan.links.get(axis, Link()) for axis in axes)
+        totals.append(Traffic(axes, len(own), forward, backward, sum(e.seconds for e in own), link))
+    return totals
+
+
+def seconds_of(plan: Plan) -> float:
+    return sum(collective.seconds for collective in plan.collectives)
+
+
+def costliest(plan: Plan) -> list[Row]:
+    """The collectives, each with its like in other layers, from the longest total time down."""
+    collectives = plan.collectives
+
+    def key(number: int) -> Hashable:
+        each = collectives[number]
+        return starred(each.module), each.phase, each.kind, each.mesh_axes, each.payload
+
+    groups = grouped(range(len(collectives)), key)
+    places = [_shared_name([collectives[number].module for number in group]) for group in groups]
+    rows = [row_of(collectives, group, place) for group, place in zip(groups, places)]
+    return sorted(rows, key=lambda row: -row.seconds)
+
+
+def unruled(plan: Plan) -> list[Unruled]:
+    reasons = {
+        (node.op, node.module): str(node.attributes.get("reason", ""))
+        for node in plan.graph.nodes
+        if node.is_opaque
+    }
+    alike: dict[tuple[str, str], list[PlanWarning]] = {}
+    for warning in plan.warnings:
+        if warning.kind == "no_rule":
+            alike.setdefault((warning.op, starred(warning.module)), []).append(warning)
+    return [
+        Unruled(
+            op,
+            _shared_name([warning.module for warning in group]),
+            len(group),
+            sum(warning.bytes for warning in group),
+            reasons.get((op, group[0].module), ""),
+        )
+        for (op, _), group in alike.items()
+    ]
+
+
+def _shared_name(modules: list[str]) -> str:
+    return (modules[0] if len(set(modules)) == 1 else starred(modules[0])) or "(top level)"
+
+
+def warnings_of(plan: Plan) -> list[str]:
+    """The messages of all other warnings. One that other layers repeat is given once."""
+    alike: dict[Hashable, list[str]] = {}
+    for warning in plan.warnings:
+        if warning.kind != "no_rule":
+            module, tensor = starred(warning.module), starred(warning.tensor)
+            text = warning.message.replace(warning.tensor, tensor).replace(warning.module, module)
+            alike.setdefault((warning.kind, text), []).append(warning.message)
+    return [
+        first + (f" (and {len(rest)} more like it)" if rest else "")
+        for first, *rest in alike.values()
+    ]
+
+
+def memory_parts(plan: Plan) -> dict[str, int]:
+    memory = plan.memory
+    parts = {"parameters": memory.parameters}
+    if memory.buffers:
+        parts["buffers"] = memory.buffers
+    if plan.train:
+        parts |= {"gradients": memory.gradients, f"optimizer ({plan.optimizer})": memory.optimizer}
+    return parts | {"peak activations": memory.activations}
+
+
+def peak_place(plan: Plan) -> str:
+    """Where in the step the most memory is held."""
+    if not plan.steps:
+        return "with no step to run"
+    step = plan.steps[plan.memory.timeline.index(plan.memory.peak)]
+    return f"in the {step.phase} phase, at {step.module or 'the top level'}"
+
+
+def model_facts(graph: Graph) -> list[str]:
+    values = graph.values.values()
+    count = sum(prod(value.shape) for value in values if value.role == "parameter")
+    inputs = [f"{v.name} {short_name(v.dtype)}{list(v.shape)}" for v in values if v.role == "input"]
+    weights = "/".join(sorted({short_name(v.dtype) for v in values if v.role == "parameter"}))
+    more = [f"{len(inputs) - 4} more inputs"] if len(inputs) > 5 else inputs[4:]
+    return [f"{count:,} parameters" + f" in {weights}" * bool(weights), *inputs[:4], *more]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
