@@ -22,6 +22,7 @@ from shardwise.verify.samples import (
     Values,
     default_values,
     fixed,
+    integers,
     numpy_type,
 )
 from shardwise.verify.simulate import reference_of, run_whole
@@ -57,19 +58,24 @@ def sample_count(op: Op) -> int:
     return len(reference_of(op).samples) + (sample_count(op.forward) if op.forward else 0)
 
 
-def make_example(op: Op, index: int, seed: int, resizing: Resizing = ()) -> Example | None:
-    """None if the op is a backward op, and the sample has no gradient."""
+def make_example(
+    op: Op, index: int, seed: int, resizing: Resizing = (), ties: bool = False
+) -> Example | None:
+    """None if the op is a backward op, and the sample has no gradient.
+
+    With `ties`, real tensors that may hold any numbers get only -1, 0 and 1.
+    """
     rng = seeded(seed, op.name, index)
     own = reference_of(op).samples
     if index < len(own):
         is_skipped = op.forward and not own[index].differentiable
-        return None if is_skipped else from_sample(op, own[index], rng, resizing)
+        return None if is_skipped else _from_sample(op, own[index], rng, resizing, ties)
     assert op.forward is not None
     index -= len(own)
     inherited = reference_of(op.forward).samples
     if index < len(inherited) and not inherited[index].differentiable:
         return None
-    forward = make_example(op.forward, index, seed, resizing)
+    forward = make_example(op.forward, index, seed, resizing, ties)
     return forward and _derived(op, forward, rng)
 
 
@@ -78,8 +84,8 @@ def seeded(*parts: object) -> np.random.Generator:
     return np.random.default_rng(crc32(" ".join(map(str, parts)).encode()))
 
 
-def from_sample(
-    op: Op, sample: Sample, rng: np.random.Generator, resizing: Resizing = ()
+def _from_sample(
+    op: Op, sample: Sample, rng: np.random.Generator, resizing: Resizing, ties: bool
 ) -> Example:
     names = [argument.name for argument in op.schema.args]
     arguments: dict[str, Any] = dict(zip(names, op.bind(*sample.args, **sample.keywords)))
@@ -94,7 +100,8 @@ def from_sample(
     specs = {label: ONE_DEVICE.tensor(t.shape, dtype=t.dtype) for label, t in described.items()}
     arguments = _checked(op, substituted(arguments, specs))
     for label, tensor in described.items():
-        array = filled(specs[label], tensor.values, rng, arguments)
+        coarse = integers(-1, 2) if ties and "float" in specs[label].dtype else None
+        array = filled(specs[label], tensor.values or coarse, rng, arguments)
         arguments = substituted(arguments, {label: array})
     return completed(op, arguments, specs, rng)
 

@@ -19,7 +19,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
-from shardwise.spec import TensorSpec
+from shardwise.spec import PartialKind, TensorSpec
 from shardwise.verify.samples import (
     Array,
     Sample,
@@ -71,6 +71,11 @@ class Move(NamedTuple):
     given: TensorSpec
     required: TensorSpec
     call: Any  # every argument as an attribute, with specs for tensors
+
+    @property
+    def resolved(self) -> dict[str, PartialKind]:
+        """The pending reductions that the move carries out, by mesh axis."""
+        return dict(self.given.partial.items() - self.required.partial.items())
 
 
 class Reference(NamedTuple):

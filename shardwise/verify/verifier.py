@@ -2,11 +2,14 @@
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from math import prod
 from random import Random
 from typing import Any
 
 import numpy as np
 
+from shardwise.cuts import is_strided
 from shardwise.engine import Op, Result
 from shardwise.errors import ShardingError
 from shardwise.verify.cases import LINES, SQUARE, Case, Effort, forward_cases, reverse_cases
@@ -23,7 +26,7 @@ __all__: list[str] = []
 
 Answered = list[tuple[Case, Result[Any, Any]]]
 
-_REDRAWS = 4  # of an example's data, before a layout counts as one that works
+_REDRAWS = 4  # of an example's data, every other one with ties, before a layout counts as waste
 
 
 class Verifier:
@@ -47,9 +50,8 @@ class Verifier:
                 if self._op.has_reverse:
                     cases = reverse_cases(sample, inputs, trial.outputs, effort, random)
                     self._check_all(trial, cases)
-                # How a device would draw its random numbers is for the rule alone to say.
-                if not self._faults and trial.example.noise is None:
-                    for case, answer in _for_waste(answered, effort, random):
+                if not self._faults:
+                    for case, answer in _for_waste(trial, answered, effort, random):
                         waste.consider(trial, case, answer)
             self._report.simulated += trial.simulated
         self._report.faults += self._faults.values()
@@ -94,12 +96,16 @@ class Verifier:
     def _trial(self, sample: int, redraw: int = 0, resizing: Resizing = ()) -> Trial | None:
         key, seed = (sample, redraw, resizing), self._seed + redraw
         if key not in self._trials:
-            example = make_example(self._op, sample, seed, resizing)
+            example = make_example(self._op, sample, seed, resizing, ties=redraw % 2 == 1)
             self._trials[key] = example and Trial(example, seed)
         return self._trials[key]
 
     def _redrawn(self, sample: int) -> list[Trial]:
-        return [trial for n in range(_REDRAWS) if (trial := self._trial(sample, n + 1))]
+        trials = []
+        for redraw in range(1, _REDRAWS + 1):
+            with suppress(Exception):  # a reference may refuse ties, as for a singular matrix
+                trials.append(self._trial(sample, redraw))
+        return [trial for trial in trials if trial is not None]
 
     def _check_all(self, trial: Trial, cases: Iterator[Case]) -> Answered:
         """The cases that pass, with their answers."""
@@ -161,13 +167,21 @@ class Verifier:
         return "gradient" if self._op.forward else "reverse" if case.wanted else "forward"
 
 
-def _for_waste(answered: Answered, effort: Effort, random: Random) -> Answered:
-    """All the cases on two devices, and some on four."""
+def _for_waste(trial: Trial, answered: Answered, effort: Effort, random: Random) -> Answered:
+    """All the cases without strides on two devices, and some on four."""
+    example = trial.example
+    # Only a rule can say how devices draw random numbers, and many ops leave a scalar as it is.
+    if example.noise is not None or all(prod(spec.shape) <= 1 for spec in example.specs.values()):
+        return []
     on_line, on_square = (
-        [(case, answer) for case, answer in answered if case.mesh is mesh and not case.strides]
+        [(case, answer) for case, answer in answered if case.mesh is mesh and _is_plain(case)]
         for mesh in (LINES[0], SQUARE)
     )
     return on_line + random.sample(on_square, min(len(on_square), effort.waste_trials))
+
+
+def _is_plain(case: Case) -> bool:
+    return not case.strides and not any(is_strided(c) for s in case.inputs.values() for c in s.cuts)
 
 
 def _on_one_device(specs: Mapping[str, Any]) -> dict[str, Any]:

@@ -61,12 +61,23 @@ class WasteFinder:
         if outputs is None:
             return None
         redrawn = self._redrawn(case.sample)
-        larger = [Mesh({axis: size + 1}) for axis, size in case.mesh.axes.items()]
-        others = [(trial, other) for mesh in larger for other in moved(case, mesh)]
-        others += [(other, case) for other in redrawn]
-        if _is_constant(trial, redrawn) or any(_as_given(*other) is None for other in others):
-            return None
-        return outputs
+        holds = (
+            not _is_constant(trial, redrawn)
+            and all(_as_given(other, case) == outputs for other in redrawn)
+            and all(
+                _as_given(trial, other)
+                for mesh in _larger(case.mesh)
+                for other in moved(case, mesh)
+            )
+        )
+        return outputs if holds else None
+
+
+def _larger(mesh: Mesh) -> list[Mesh]:
+    """Each axis with one more device: alone, and beside the others."""
+    sizes = mesh.axes
+    grown = [{axis: size + 1} for axis, size in sizes.items()]
+    return list({Mesh(axes) for one in grown for axes in (one, {**sizes, **one})})
 
 
 def _kind(move: Move) -> object:
