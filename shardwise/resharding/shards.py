@@ -5,9 +5,9 @@ from itertools import product
 
 from shardwise.mesh import Device, Mesh
 from shardwise.resharding.steps import Step
-from shardwise.spec import PartialKind, TensorSpec
+from shardwise.spec import PartialKind
 
-__all__ = ["Block", "group_of", "neutral_share", "overlap", "whole"]
+__all__ = ["Block", "group_of", "neutral_share", "overlap"]
 
 Held = tuple[tuple[range, ...], ...]  # as `TensorSpec.local_ranges` gives it
 Block = tuple[slice, ...]
@@ -20,10 +20,6 @@ def group_of(mesh: Mesh, mesh_axes: Sequence[str], device: Device) -> list[int]:
         indices = range(size) if axis in mesh_axes else [at[axis]]
         positions = [position * size + index for position in positions for index in indices]
     return positions
-
-
-def whole(spec: TensorSpec) -> Held:
-    return tuple([(range(size),) for size in spec.shape])
 
 
 def overlap(first: Held, second: Held) -> list[tuple[Block, Block]]:

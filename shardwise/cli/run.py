@@ -1,0 +1,104 @@
+"""`shardwise run`: runs a plan on local processes, and checks its values and its collectives."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Iterator
+from itertools import zip_longest
+from typing import TYPE_CHECKING
+
+from shardwise.cli.model_options import add_model_options
+from shardwise.cli.progress import progress
+from shardwise.errors import ShardingError
+from shardwise.mesh import Mesh
+from shardwise.plan.frontend.loading import HF_LAYOUT, default_batch, load_layout
+from shardwise.plan.report.text import printable
+
+if TYPE_CHECKING:
+    from shardwise.torch.trial import Trial
+    from shardwise.torch.trial_step import Transfer
+
+__all__ = ["add_arguments", "run"]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "The exit code is 1 if the values or the collectives differ."
+    add_model_options(parser)
+    add = parser.add_argument
+    add("--pretrained", action="store_true", help="use the model's safetensors, not random weights")
+    add(
+        "--timeout",
+        type=float,
+        default=600,
+        metavar="SECONDS",
+        help="how long a process waits for the others (default: 600)",
+    )
+
+
+def run(options: argparse.Namespace) -> int:
+    meshes = list(dict.fromkeys(map(Mesh.from_string, options.mesh)))
+    if not meshes:
+        raise ShardingError("give a mesh, as in --mesh dp=2,tp=2")
+    if not 1 <= options.timeout <= 1e6:
+        raise ShardingError(f"--timeout is {options.timeout}; give 1 to a million seconds")
+    if options.layout != HF_LAYOUT:
+        load_layout(options.layout)  # a bad file is reported before the processes start
+    batch = default_batch(options.model, meshes) if options.batch is None else options.batch
+
+    from shardwise.torch.launch import RankFailure
+    from shardwise.torch.trial import run_trial
+    from shardwise.torch.trial_step import Setup
+
+    named = {field: getattr(options, field) for field in Setup._fields}
+    setup, status = Setup(**named | {"batch": batch}), 0
+    for mesh in meshes:
+        try:
+            with progress(f"running on {mesh}"):
+                trial = run_trial(setup, mesh, options.timeout)
+        except RankFailure as failure:
+            print(f"shardwise run: error: {printable(str(failure))}", file=sys.stderr)
+            return 1
+        step = "training step" if options.train else "forward pass"
+        lines = [f"{trial.name}, {step} on {mesh}", "", *_values(trial), "", *_collectives(trial)]
+        print("\n" * (mesh is not meshes[0]) + "\n".join(map(printable, lines)))
+        if not (trial.values_match and trial.collectives_match):
+            status = 1
+    return status
+
+
+def _values(trial: Trial) -> Iterator[str]:
+    yield f"Values {'match' if trial.values_match else 'DIFFER from'} one process's"
+    for kind, compared, name, error, tolerance in trial.differences:
+        worst = f"largest error {error:.1e} (allowed: {tolerance:.0e}), in {name}"
+        yield f"  {compared:4} {kind:10} {worst if error else 'equal'}"
+
+
+def _collectives(trial: Trial) -> Iterator[str]:
+    yield f"Collectives {'match' if trial.collectives_match else 'DIFFER from'} the plan's"
+    sides = trial.predicted, trial.observed
+    rows = [("", "", "", "predicted", "bytes", "observed", "bytes")]
+    for key in dict.fromkeys(transfer[:3] for side in sides for transfer in side):
+        alike = [[transfer for transfer in side if transfer[:3] == key] for side in sides]
+        rows.append((*key[:2], ",".join(key[2]), *_totals(alike[0]), *_totals(alike[1])))
+    rows.append(("total", "", "", *_totals(sides[0]), *_totals(sides[1])))
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    for row in rows:
+        yield "".join(
+            f"  {cell:{side}{width}}" for cell, side, width in zip(row, "<<<>>>>", widths)
+        )
+    for number, (predicted, observed) in enumerate(zip_longest(*sides)):
+        if predicted != observed:
+            yield f"  Collective {number} should be {_text(predicted)}, but is {_text(observed)}."
+            break
+
+
+def _totals(transfers: list[Transfer]) -> tuple[str, str]:
+    return f"{len(transfers):,}", f"{sum(transfer.bytes for transfer in transfers):,}"
+
+
+def _text(transfer: Transfer | None) -> str:
+    if transfer is None:
+        return "absent"
+    phase, kind, mesh_axes, size = transfer
+    return f"a {phase} {kind} of {size:,} bytes over {','.join(mesh_axes)}"

@@ -1,0 +1,122 @@
+"""The table of kernels, and the backward kernels that autograd derives from it.
+
+A kernel takes the op's arguments that it names, or the leading ones before a `/`. It may also name
+a variant's parameters, and:
+
+    like        a meta tensor with the local shape and the dtype of the first output
+    needed      the names of the outputs that the plan uses
+    device      where to make new tensors
+    noise       uniform random numbers in [0, 1), equal on the ranks that hold the same shard
+    all_reduce  performs the op's next exchange on a tensor
+
+It returns the outputs. One is None if it is not needed, or serves only a backward op whose
+kernel here does without it. A kernel never changes its inputs.
+"""
+
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from functools import cache
+from typing import Any, TypeVar
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from shardwise.engine import Op, roles_of
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Kernel = Callable[[Mapping[str, Any]], Any]  # takes the op's arguments in order, then the extras
+
+# Options of Paddle's that PyTorch lacks. The kernels know only these values of them.
+_ONLY_VALUES = {
+    "data_format": ("NCHW", "NCDHW"),
+    "padding_algorithm": ("EXPLICIT",),
+    "global_pooling": (False,),
+    "output_size": ((),),
+    "soft_label": (False,),
+    "use_softmax": (True,),
+}
+
+_kernels: dict[tuple[str, str | None], Kernel] = {}
+
+
+def kernel(*ops: str, variant: str | None = None) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        _kernels.update({(op, variant): _taking_what_it_names(function) for op in ops})
+        return function
+
+    return register
+
+
+def kernels(**functions: Callable[..., Any]) -> None:
+    for op, function in functions.items():
+        kernel(op)(function)
+
+
+@cache
+def find_kernel(op: Op, variant: str | None = None) -> Kernel | None:
+    if (op.name, variant) in _kernels or op.forward is None or variant:
+        return _kernels.get((op.name, variant))
+    forward = find_kernel(op.forward)
+    return forward and _by_autograd(op, op.forward, forward)
+
+
+def unsupported_option(attributes: Mapping[str, Any]) -> str | None:
+    """An attribute, with its value, that the kernels would get wrong."""
+    for name, allowed in _ONLY_VALUES.items():
+        if attributes.get(name, allowed[0]) not in allowed:
+            return f"{name}={attributes[name]!r}"
+    if "strides" in attributes and len(attributes.get("paddings", ())) > len(attributes["strides"]):
+        return f"paddings={attributes['paddings']!r}"
+    return None
+
+
+def _taking_what_it_names(function: Callable[..., Any]) -> Kernel:
+    parameters = inspect.signature(function).parameters.values()
+    leading = sum(parameter.kind is parameter.POSITIONAL_ONLY for parameter in parameters)
+    names = [parameter.name for parameter in parameters][leading:]
+
+    def call(arguments: Mapping[str, Any]) -> Any:
+        named = {name: arguments[name] for name in names if name in arguments}
+        return function(*list(arguments.values())[:leading], **named)
+
+    return call
+
+
+def _by_autograd(op: Op, forward_op: Op, forward: Kernel) -> Kernel | None:
+    """Run the forward kernel again, and differentiate it. That takes all its input tensors."""
+    roles, output_roles = roles_of(op.schema)
+    declared = forward_op.schema.args
+    pairs = [(role, argument.name) for role, argument in zip(roles, op.schema.args)]
+    sources = {declared[role.position].name: name for role, name in pairs if role.kind == "input"}
+    seeds = {role.position: name for role, name in pairs if role.kind == "output_grad"}
+    targets = {o.name: declared[r.position].name for o, r in zip(op.schema.outputs, output_roles)}
+    if any(argument.is_tensor and argument.name not in sources for argument in declared):
+        return None
+
+    def backward(arguments: Mapping[str, Any]) -> Any:
+        given = {
+            a.name: arguments[sources[a.name]] if a.name in sources else a.default for a in declared
+        }
+        needed: Collection[str] = arguments["needed"]
+        leaves = {name: _as_leaves(given[targets[name]]) for name in needed}
+        with torch.enable_grad():
+            outputs = forward(given | {targets[name]: leaf for name, leaf in leaves.items()})
+        outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+        torch.autograd.backward(
+            tree_leaves([outputs[position] for position in seeds]),
+            tree_leaves([arguments[name] for name in seeds.values()]),
+        )
+        return tuple(tree_map_only(torch.Tensor, _gradient, leaves.get(name)) for name in targets)
+
+    return backward
+
+
+def _as_leaves(tensors: Any) -> Any:
+    def leaf(x: torch.Tensor) -> torch.Tensor:
+        return x.detach().requires_grad_(x.is_floating_point() or x.is_complex())
+
+    return tree_map_only(torch.Tensor, leaf, tensors)
+
+
+def _gradient(leaf: torch.Tensor) -> torch.Tensor:
+    return torch.zeros_like(leaf) if leaf.grad is None else leaf.grad

@@ -1,0 +1,109 @@
+"""Runs a function on local processes that talk over loopback."""
+
+import multiprocessing
+import os
+import pickle
+import socket
+import threading
+import traceback
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from datetime import timedelta
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from shardwise.errors import ShardingError
+from shardwise.plan.frontend.modules import summary
+
+__all__: list[str] = []
+
+Answer = TypeVar("Answer")
+
+_GRACE_SECONDS = 1.0  # for the rank that caused a failure to show up after those that noticed it
+
+
+class RankFailure(RuntimeError):
+    """A process died, or raised something that is not the user's mistake."""
+
+
+def launch(
+    work: Callable[[], Answer], count: int, *, timeout: float = 600, preload: Sequence[str] = ()
+) -> list[Answer]:
+    """What `work` returns on each of `count` ranks, in a gloo process group.
+
+    The first failure ends all the processes. `timeout` is the longest that a rank waits for the
+    others, in seconds. The modules in `preload` are imported once rather than by every rank.
+    """
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["shardwise.torch", "torch._dynamo", *preload])
+    with TemporaryDirectory() as folder, ExitStack() as cleanup:
+        ranks: dict[Connection, tuple[int, BaseProcess]] = {}
+        for rank in range(count):
+            ours, theirs = context.Pipe()
+            arguments = work, rank, count, Path(folder, "store"), timeout, theirs
+            process = context.Process(target=_serve, args=arguments)
+            process.start()
+            theirs.close()
+            cleanup.callback(_end, process, ours)
+            ranks[ours] = rank, process
+        return _answers(ranks)
+
+
+def _end(process: BaseProcess, pipe: Connection) -> None:
+    process.kill()
+    process.join()
+    pipe.close()
+
+
+def _answers(ranks: dict[Connection, tuple[int, BaseProcess]]) -> list[Any]:
+    answers, deaths, errors = {}, [], []
+    while ranks:
+        ready: list[Any] = wait(list(ranks), _GRACE_SECONDS if errors else None)
+        for pipe in ready:
+            rank, process = ranks.pop(pipe)
+            try:
+                answers[rank], error = pickle.loads(pipe.recv_bytes())
+                errors += [error] if error else []
+            except (EOFError, ConnectionError):
+                process.join()
+                deaths.append(RankFailure(f"rank {rank} died with exit code {process.exitcode}"))
+        if deaths or not ready:
+            break
+    if deaths or errors:
+        raise [*deaths, *errors][0]
+    return [answers[rank] for rank in sorted(answers)]
+
+
+def _serve(
+    work: Callable[[], Any], rank: int, count: int, store: Path, timeout: float, pipe: Connection
+) -> None:
+    watcher = threading.Thread(target=_exit_with_parent, args=[pipe], daemon=True)
+    watcher.start()
+    os.environ["GLOO_SOCKET_IFNAME"] = next(n for _, n in socket.if_nameindex() if n[:2] == "lo")
+    torch.set_num_threads(1)
+    patience = timedelta(seconds=timeout)
+    dist.distributed_c10d.default_pg_timeout = patience  # a DeviceMesh's groups don't inherit one
+    outcome: tuple[Any, Exception | None]
+    try:
+        shared = dist.FileStore(str(store), count)
+        dist.init_process_group("gloo", store=shared, rank=rank, world_size=count, timeout=patience)
+        outcome = work(), None
+    except (ShardingError, OSError, ModuleNotFoundError) as error:
+        outcome = None, error
+    except Exception as error:
+        failure = RankFailure(f"rank {rank} failed with {type(error).__name__}: {summary(error)}")
+        failure.add_note(traceback.format_exc())
+        outcome = None, failure
+    pipe.send_bytes(pickle.dumps(outcome))
+    watcher.join()  # to leave now would break the connections of ranks that are still at work
+
+
+def _exit_with_parent(pipe: Connection) -> None:
+    pipe.poll(None)  # the parent never writes, so this returns when it is gone
+    os._exit(1)

@@ -1,0 +1,109 @@
+"""One rank's part of one op: its local call, bound to a kernel."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from shardwise.engine import Op, Result, roles_of
+from shardwise.errors import ShardingError
+from shardwise.plan.graph import map_slot
+from shardwise.spec import PartialKind, TensorSpec
+from shardwise.torch.kernels import find_kernel, unsupported_option
+
+__all__: list[str] = []
+
+AllReduce = Callable[[Tensor, PartialKind, Sequence[str]], Tensor]
+
+
+def torch_dtype(spec: TensorSpec) -> torch.dtype:
+    return getattr(torch, spec.dtype)
+
+
+class LocalOp:
+    """Works out once what each run of a call needs.
+
+    `needed` names the outputs to compute, and `unread` the inputs of which only shapes are known.
+    """
+
+    def __init__(
+        self,
+        op: Op,
+        result: Result[Any, Any],
+        needed: Collection[str],
+        unread: Collection[str],
+        position: int,
+        device: torch.device,
+    ) -> None:
+        self._call = call = result.local(position)
+        kernel = find_kernel(op, call.variant)
+        # Only ops that the front end never emits slice their inputs or pad their outputs.
+        if kernel is None or call.slices or call.pads:
+            raise ShardingError(f"{op.name} can be planned but not run: it has no PyTorch kernel")
+        if option := unsupported_option(call.attributes):
+            raise ShardingError(f"{op.name} can be planned but not run with {option}")
+        self._op, self._kernel, self._position, self._device = op, kernel, position, device
+        self._exchanges = result.exchanges
+        self.noise = result.noise if op.forward is None else None
+        self._likes = {name: map_slot(self._like, result.outputs[name]) for name in needed}
+        self._blanks = {name: map_slot(self._blank, result.inputs[name]) for name in unread}
+        first = result.outputs[0]
+        like = self._like(first) if isinstance(first, TensorSpec) else None
+        self._extras = {**call.parameters, "like": like, "needed": needed, "device": device}
+        self._is_idle = not self._exchanges and self._has_nothing_to_do(result)
+
+    def __call__(
+        self, inputs: Mapping[str, Any], all_reduce: AllReduce, noise: Tensor | None = None
+    ) -> dict[str, Any]:
+        """The needed outputs by name, from the shards of the inputs that the op reads."""
+        exchanges = iter(self._exchanges)
+
+        def exchange(part: Tensor) -> Tensor:
+            kind, mesh_axes, buffer = next(exchanges)
+            return all_reduce(part.to(torch_dtype(buffer)), kind, mesh_axes).to(part.dtype)
+
+        made: dict[str, Any] = {}
+        if not self._is_idle:
+            given = {**inputs, **self._blanks, **self._call.attributes}
+            arguments = {
+                argument.name: given.get(argument.name) for argument in self._op.schema.args
+            }
+            returned = self._kernel(
+                arguments | self._extras | {"noise": noise, "all_reduce": exchange}
+            )
+            values = returned if isinstance(returned, tuple) else (returned,)
+            made = {output.name: value for output, value in zip(self._op.schema.outputs, values)}
+        return {name: self._conformed(made.get(name), like) for name, like in self._likes.items()}
+
+    def _conformed(self, made: Any, like: Any) -> Any:
+        if isinstance(like, tuple):
+            return [self._conformed(*pair) for pair in zip(made or [None] * len(like), like)]
+        if made is None or like is None:
+            return None if like is None else self._zeros(like)
+        if made.shape != like.shape:
+            raise RuntimeError(
+                f"{self._op.name} gave device {self._position} a shard of shape "
+                f"{list(made.shape)}, where its rule promises {list(like.shape)}"
+            )
+        return made.to(like.dtype)
+
+    def _has_nothing_to_do(self, result: Result[Any, Any]) -> bool:
+        """Whether empty shards leave every output empty or zero. Many kernels refuse them."""
+        if not any(like.numel() for like in tree_leaves(self._likes) if like is not None):
+            return True
+        if self._op.forward is None:
+            return False
+        roles = zip(roles_of(self._op.schema)[0], self._op.schema.args)
+        seeds = [result.inputs[a.name] for role, a in roles if role.kind == "output_grad"]
+        return not any(self._like(spec).numel() for spec in tree_leaves(seeds) if spec)
+
+    def _like(self, spec: TensorSpec) -> Tensor:
+        return torch.empty(spec.local_shape(self._position), dtype=torch_dtype(spec), device="meta")
+
+    def _blank(self, spec: TensorSpec) -> Tensor:
+        return self._zeros(self._like(spec))
+
+    def _zeros(self, like: Tensor) -> Tensor:
+        return torch.zeros((), dtype=like.dtype, device=self._device).expand(like.shape)

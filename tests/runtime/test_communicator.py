@@ -1,0 +1,65 @@
+"""Real collectives give what simulated ones do, and are exactly the steps' own."""
+
+import random
+
+import pytest
+
+from shardwise import Mesh, reshard
+
+torch = pytest.importorskip("torch")
+from shardwise.exchange.dtensor import to_mesh  # noqa: E402
+from shardwise.resharding.simulation import perform  # noqa: E402
+from shardwise.torch import observe  # noqa: E402
+from shardwise.torch.communicator import Communicator  # noqa: E402
+from shardwise.torch.launch import launch  # noqa: E402
+from tests.resharding.test_simulated import random_layout  # noqa: E402
+
+KINDS = {
+    "float64": ["sum", "avg", "max", "min", "prod"],
+    "bfloat16": ["sum"],
+    "int64": ["sum", "max"],
+    "bool": ["any", "all"],
+}
+
+
+def check_random_reshardings(mesh, count):
+    communicator, rng, seen = Communicator(to_mesh(mesh)), random.Random(0), set()
+    torch.manual_seed(0)
+    for _ in range(count):
+        shape = [rng.choice([0, 1, 3, 5, 6, 8, 12]) for _ in range(rng.randint(0, 3))]
+        dtype = rng.choice(list(KINDS))
+        source, target = (random_layout(rng, mesh, shape, KINDS[dtype], dtype) for _ in "st")
+        route = reshard(source, target)
+        shards = [torch.randint(3, source.local_shape(d)).double() for d in range(mesh.size)]
+        if dtype == "bool":
+            shards = [shard > 0 for shard in shards]
+        mine = shards[communicator.position].to(getattr(torch, dtype))
+        kept = mine.clone()
+        with observe(communicator.device_mesh) as seen_by_torch:
+            result = communicator.perform(route.steps, mine)
+        expected = perform(route.steps, [shard.numpy() for shard in shards])[communicator.position]
+        torch.testing.assert_close(result, torch.tensor(expected).to(mine.dtype), msg=str(route))
+        assert torch.equal(mine, kept)
+        planned = [(step.kind, step.mesh_axes, step.bytes) for step in route.collectives]
+        if communicator.position == 0:
+            assert seen_by_torch.collectives == planned, route
+        assert [made[:2] for made in seen_by_torch.collectives] == [step[:2] for step in planned]
+        seen |= {step.kind for step in route.steps}
+    return len(seen)
+
+
+def on_four_ranks():
+    meshes = [Mesh(a=2, b=2), Mesh({"a": 2, "b": 1, "c": 2}, [3, 1, 0, 2])]
+    return [check_random_reshardings(mesh, 120) for mesh in meshes]
+
+
+def on_eight_ranks():
+    return check_random_reshardings(Mesh(a=2, b=2, c=2), 60)
+
+
+def test_every_kind_of_step_on_any_order_of_ranks():
+    assert launch(on_four_ranks, 4, timeout=60) == [[6, 6]] * 4
+
+
+def test_groups_of_some_mesh_axes():
+    assert launch(on_eight_ranks, 8, timeout=60) == [6] * 8
