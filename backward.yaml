@@ -87,7 +87,7 @@
   args: (Tensor out_grad)
   output: Tensor(x_grad)
   infer_meta:
-    spmd_rule: ElementwiseUnaryGradInferSpmd
+    spmd_rule: AssignGradInferSpmd
 
 - backward_op: cos_grad
   forward: cos (Tensor x) -> Tensor(out)
@@ -479,6 +479,7 @@
   forward: divide (Tensor x, Tensor y) -> Tensor(out)
   args: (Tensor x, Tensor y, Tensor out, Tensor out_grad, int axis = -1)
   output: Tensor(x_grad), Tensor(y_grad)
+  no_need_buffer: x
   infer_meta:
     spmd_rule: ElementwiseBinaryGradInferSpmd
 

@@ -96,7 +96,7 @@
   args: (Tensor x)
   output: Tensor(out)
   infer_meta:
-    spmd_rule: ElementwiseUnaryInferSpmd
+    spmd_rule: ElementwiseUnaryWithPartialInferSpmd
   backward: conj_grad
 
 - op: cos
@@ -264,7 +264,7 @@
   args: (Tensor x)
   output: Tensor(out)
   infer_meta:
-    spmd_rule: ElementwiseUnaryInferSpmd
+    spmd_rule: ElementwiseUnaryWithPartialInferSpmd
 
 - op: share_data_
   description: The in-place form of share_data.
@@ -272,7 +272,7 @@
   output: Tensor(out)
   inplace: (x -> out)
   infer_meta:
-    spmd_rule: ElementwiseUnaryInferSpmd
+    spmd_rule: ElementwiseUnaryWithPartialInferSpmd
 
 - op: sign
   description: The sign of each element, as -1, 0 or 1.

@@ -586,7 +586,7 @@ def clip_grad(
 def conj(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The complex conjugate of each element.
 
-    Rule: ElementwiseUnaryInferSpmd
+    Rule: ElementwiseUnaryWithPartialInferSpmd
     """
     return registry.conj_op.forward_entry(x)
 
@@ -594,7 +594,7 @@ def conj(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 def conj_grad(out_grad: TensorSpec) -> Result[views.OutGradTensors, views.XGradTensors]:
     """The gradient of `conj`.
 
-    Rule: ElementwiseUnaryGradInferSpmd
+    Rule: AssignGradInferSpmd
     """
     return registry.conj_grad_op.forward_entry(out_grad)
 
@@ -960,7 +960,7 @@ def scale_grad(
 def share_data(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """A tensor that shares the memory of x.
 
-    Rule: ElementwiseUnaryInferSpmd
+    Rule: ElementwiseUnaryWithPartialInferSpmd
     """
     return registry.share_data_op.forward_entry(x)
 
@@ -968,7 +968,7 @@ def share_data(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
 def share_data_(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The in-place form of share_data.
 
-    Rule: ElementwiseUnaryInferSpmd
+    Rule: ElementwiseUnaryWithPartialInferSpmd
     """
     return registry.share_data__op.forward_entry(x)
 

@@ -414,8 +414,8 @@ conj_op = Op(
         (Output("out"),),
         description="The complex conjugate of each element.",
     ),
-    rule="ElementwiseUnaryInferSpmd",
-    kernel=unary_kernel,
+    rule="ElementwiseUnaryWithPartialInferSpmd",
+    kernel=assign_kernel,
 )
 
 
@@ -427,8 +427,8 @@ conj_grad_op = Op(
         forward_args=("x",),
         forward_outputs=("out",),
     ),
-    rule="ElementwiseUnaryGradInferSpmd",
-    kernel=unary_kernel,
+    rule="AssignGradInferSpmd",
+    kernel=assign_kernel,
     forward=conj_op,
 )
 
@@ -973,8 +973,8 @@ share_data_op = Op(
         (Output("out"),),
         description="A tensor that shares the memory of x.",
     ),
-    rule="ElementwiseUnaryInferSpmd",
-    kernel=unary_kernel,
+    rule="ElementwiseUnaryWithPartialInferSpmd",
+    kernel=assign_kernel,
 )
 
 
@@ -986,8 +986,8 @@ share_data__op = Op(
         description="The in-place form of share_data.",
         inplace=(("x", "out"),),
     ),
-    rule="ElementwiseUnaryInferSpmd",
-    kernel=unary_kernel,
+    rule="ElementwiseUnaryWithPartialInferSpmd",
+    kernel=assign_kernel,
 )
 
 
@@ -1986,6 +1986,7 @@ divide_grad_op = Op(
             Argument("axis", "int", default=-1),
         ),
         (Output("x_grad"), Output("y_grad")),
+        no_need_buffer=("x",),
         forward_args=("x", "y"),
         forward_outputs=("out",),
     ),

@@ -33,7 +33,7 @@ def mesh_axes(cuts: Cuts) -> tuple[str, ...]:
 
 
 def is_strided(cuts: Cuts) -> bool:
-    return not all(isinstance(cut, str) for cut in cuts)
+    return int in map(type, cuts)
 
 
 def piece_count(cuts: Cuts, mesh_sizes: Mapping[str, int]) -> int:

@@ -30,28 +30,26 @@ def shares(dim: tuple[Factor, ...], cuts: Cuts, sizes: Sizes) -> list[tuple[Fact
     """How the factors of an axis are cut, given how the axis is. A cut across two is lost."""
     found = []
     unplaced = list(reversed(cuts))
-    for factor in dim:
+    factors = [factor for factor in dim if factor.size != 1]
+    for factor in factors:
         own: list[str | int] = []
         left = factor.size
-        while unplaced:
-            cut = unplaced[-1]
+        while unplaced and (left != 1 or factor is factors[-1]):
+            cut = unplaced.pop()
             if isinstance(cut, str):
-                if left == 1 and sizes[cut] > 1 and factor is not dim[-1]:
-                    break
                 # After an uneven cut, the lengths differ and no later factor can be cut.
                 left = left // sizes[cut] if left > 0 and left % sizes[cut] == 0 else -1
-                own.append(unplaced.pop())
+                own.append(cut)
                 continue
             blocks = gcd(cut, int(left)) if left > 0 else 1
             own.append(blocks)
             left //= blocks
-            unplaced.pop()
             if blocks != cut:
                 unplaced.append(cut // blocks)
                 break
-        if simplified(own):
-            found.append((factor, simplified(own)))
-        if left != 1:
+        if own_cuts := simplified(own):
+            found.append((factor, own_cuts))
+        if not unplaced or left != 1:
             break
     return found
 
@@ -62,10 +60,15 @@ def line_up(dim: tuple[Factor, ...], sharding: Sharding, sizes: Sizes, strides: 
         cuts = sharding.get(factor)
         if not cuts:
             continue
-        if not all(_lets_through(major, sharding, sizes, strides) for major in dim[:position]):
+        if factor.size == 1 or (
+            position and not all(_lets_through(f, sharding, sizes, strides) for f in dim[:position])
+        ):
             del sharding[factor]
             return True
-        if not _same_chunks(factor.size, size_of(dim[position + 1 :]), cuts, sizes):
+        inner = size_of(dim[position + 1 :])
+        # A cut after the factor is used up would be read back as the next factor's.
+        overruns = inner != 1 and len(cuts) > 1 and piece_count(cuts[:-1], sizes) == factor.size
+        if overruns or not _same_chunks(factor.size, inner, cuts, sizes):
             sharding[factor] = simplified(cuts[:-1])
             if not sharding[factor]:
                 del sharding[factor]

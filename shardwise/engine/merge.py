@@ -1,6 +1,6 @@
 """Merges the voters' shardings into one sharding per factor."""
 
-from shardwise.cuts import Cuts, is_strided, mesh_axes, piece_count, simplified
+from shardwise.cuts import Cuts, block_count, is_strided, mesh_axes, piece_count, simplified
 from shardwise.engine.compound import Sharding, Sizes, cuts_of, line_up, shares
 from shardwise.engine.factors import Factor, factors_of
 from shardwise.engine.policy import Policy
@@ -14,47 +14,44 @@ Claim = tuple[Factor, Cuts]
 
 def merge(problem: Problem, policy: Policy) -> Sharding:
     sizes = problem.mesh._sizes
-    claims = _claims(problem, sizes)
-    while True:
-        sharding = _granted(claims, problem, policy, sizes)
-        granted = len(sharding)
-        if not sharding or not _line_up_compounds(problem, policy, sharding, sizes):
-            return sharding
-        if len(sharding) == granted or len(claims) == granted:
+    claims = (policy.claims or claims_of)(problem)
+    sharding = _granted(claims, problem, policy)
+    while sharding and problem.compounds:
+        granted = list(sharding)
+        _line_up_compounds(problem, policy, sharding, sizes)
+        if len(sharding) == len(granted):
             break
         # A factor that was granted axes and then dropped may have kept them from another.
-        first_try = _granted(claims, problem, policy, sizes)
-        claims = [claim for claim in claims if claim[0] in sharding or claim[0] not in first_try]
-    if policy.several_axes:
+        claims = [claim for claim in claims if claim[0] in sharding or claim[0] not in granted]
+        sharding = _granted(claims, problem, policy)
+    if sharding and problem.description.runs and policy.several_axes:
         _gather_on_leads(problem, sharding, sizes)
     return sharding
 
 
-def _granted(claims: list[Claim], problem: Problem, policy: Policy, sizes: Sizes) -> Sharding:
+def _granted(claims: list[Claim], problem: Problem, policy: Policy) -> Sharding:
     sharding: Sharding = {}
     for factor, claimed in claims:
-        if factor.is_whole or factor in problem.blocked:
-            continue
         held = sharding.get(factor, ())
-        if claimed == held:
+        if claimed == held or factor.is_whole or factor in problem.blocked:
             continue
-        # Two operands' axes are stacked only as far as that leaves equal shards.
-        stacked = claimed[: len(held)] != held
+        stacked = bool(held) and claimed[: len(held)] != held
         if stacked and (not problem.description.stacks or is_strided(held + claimed)):
             continue
         cuts = _untaken(factor, held, claimed if stacked else claimed[len(held) :], sharding)
-        while len(cuts) > len(held) and (
-            limit(factor, cuts, problem, policy)
-            or (stacked and factor.size % piece_count(cuts, sizes))
-        ):
+        while len(cuts) > len(held):
+            # Two operands' axes are stacked only as far as that leaves equal shards.
+            is_uneven_stack = stacked and factor.size % piece_count(cuts, problem.mesh._sizes)
+            if not is_uneven_stack and not limit(factor, cuts, problem, policy):
+                sharding[factor] = cuts
+                break
             cuts = simplified(cuts[:-1])
-        if len(cuts) > len(held):
-            sharding[factor] = cuts
     return sharding
 
 
-def _claims(problem: Problem, sizes: Sizes) -> list[Claim]:
+def claims_of(problem: Problem) -> list[Claim]:
     """What each voter has on each factor, in the order in which they are heard."""
+    sizes = problem.mesh._sizes
     claims: list[Claim] = []
     for voter in problem.voters:
         if voter.use is READ or voter.use is UNREAD:
@@ -78,16 +75,19 @@ def _claims(problem: Problem, sizes: Sizes) -> list[Claim]:
 
 def _untaken(factor: Factor, held: Cuts, claimed: Cuts, sharding: Sharding) -> Cuts:
     """The factor's cuts so far, and after them those of a claim that nobody has taken."""
-    if not sharding:
-        return claimed
-    taken = [cut for other, cuts in sharding.items() if factor.meets(other) for cut in cuts]
-    cuts = list(held)
+    taken: Cuts = ()
+    for other, cuts in sharding.items():
+        if factor.meets(other):
+            taken += cuts
+    if not taken or set(taken).isdisjoint(claimed):
+        return held + claimed
+    granted = list(held)
     for cut in claimed:
         if not isinstance(cut, str) or cut not in taken:
-            cuts.append(cut)
+            granted.append(cut)
         elif is_strided(claimed):
             break  # the blocks after it would be other blocks
-    return simplified(cuts)
+    return simplified(granted)
 
 
 def limit(factor: Factor, cuts: Cuts, problem: Problem, policy: Policy) -> str:
@@ -95,7 +95,7 @@ def limit(factor: Factor, cuts: Cuts, problem: Problem, policy: Policy) -> str:
     if len(cuts) > 1:
         if not policy.several_axes:
             return "may be sharded on one mesh axis only"
-        if is_strided(cuts) and (factor.size < 0 or factor in _located(problem)):
+        if is_strided(cuts) and not _takes_strides(factor, cuts, problem):
             return "cannot be sharded in strides"
     if not policy.variants and problem.variant and factor in problem.variant.over:
         return "cannot be sharded if each device runs the plain op"
@@ -108,16 +108,17 @@ def limit(factor: Factor, cuts: Cuts, problem: Problem, policy: Policy) -> str:
     return ""
 
 
-def _located(problem: Problem) -> list[Factor]:
-    """Factors of which a device must know where its one piece starts."""
+def _takes_strides(factor: Factor, cuts: Cuts, problem: Problem) -> bool:
+    """Blocks must be equal, and a device that needs to know where its piece starts has only one."""
+    if factor.size < 0 or factor.size % block_count(cuts, problem.mesh._sizes):
+        return False
+    for operand in problem.operands:
+        if (-1, factor) in zip(operand.given.shape or (), operand.dims):
+            return False
     sliced = [operand.dims for operand in problem.operands if operand.use is SLICED]
     sliced += [product.dims for product in problem.products if product.sliced]
-    over = problem.variant.over if problem.variant else ()
-    return [
-        *over,
-        *problem.description.located,
-        *(factor for dims in sliced for factor in factors_of(dims)),
-    ]
+    located = [*problem.description.located, *(problem.variant.over if problem.variant else ())]
+    return factor not in located and not any(factor in factors_of(dims) for dims in sliced)
 
 
 def _smallest_shard(size: int, cuts: Cuts, sizes: Sizes) -> int:
@@ -129,33 +130,27 @@ def _smallest_shard(size: int, cuts: Cuts, sizes: Sizes) -> int:
     return size
 
 
-def _line_up_compounds(problem: Problem, policy: Policy, sharding: Sharding, sizes: Sizes) -> bool:
-    """Drop the cuts that some compound axis cannot express. False if there is no such axis."""
-    compounds = [
-        dim
-        for tensors in (problem.operands, problem.products)
-        for tensor in tensors
-        for dim in tensor.dims
-        if dim and not isinstance(dim, Factor)
-    ]
-    if not compounds:
-        return False
-    if policy.strides or any(is_strided(cuts) for v in problem.voters for cuts in v.given.cuts):
-        while any(line_up(dim, sharding, sizes, True) for dim in compounds):
+def _line_up_compounds(problem: Problem, policy: Policy, sharding: Sharding, sizes: Sizes) -> None:
+    """Drop the cuts that some compound axis cannot express."""
+
+    def line_all_up(strides: bool) -> None:
+        while any(line_up(dim, sharding, sizes, strides) for dim in problem.compounds):
             pass
-        kept = [cuts_of(dim, sharding, sizes) for voter in problem.voters for dim in voter.dims]
-        if policy.strides or any(map(is_strided, kept)):
-            return True
-    while any(line_up(dim, sharding, sizes, False) for dim in compounds):
-        pass
-    return True
+
+    if policy.strides or any(is_strided(sum(voter.given.cuts, ())) for voter in problem.voters):
+        line_all_up(strides=True)
+        # Unless they are asked for, strides come out only where an input keeps some.
+        inputs = [dim for operand in problem.operands for dim in operand.dims]
+        if policy.strides or any(is_strided(cuts_of(dim, sharding, sizes)) for dim in inputs):
+            return
+    line_all_up(strides=False)
 
 
 def _gather_on_leads(problem: Problem, sharding: Sharding, sizes: Sizes) -> None:
     """Put the mesh axes that the later axes of a run have lost on its leading factor."""
     for run in problem.description.runs:
         lead = run[0]
-        if any(factor in sharding for factor in run[1:]):
+        if lead not in sharding or not sharding.keys().isdisjoint(run[1:]):
             continue
         for voter in problem.voters:
             given = [
@@ -163,18 +158,13 @@ def _gather_on_leads(problem: Problem, sharding: Sharding, sizes: Sizes) -> None
                 for dim, cuts in zip(voter.dims, voter.given.cuts)
                 if dim and factors_of([dim])[0] in run
             ]
-            if (
-                not given
-                or lead not in sharding
-                or given[0] != sharding[lead]
-                or is_strided(given[0])
-            ):
+            if len(given) < 2 or given[0] != sharding[lead] or is_strided(given[0]):
                 continue
             for axis in _until_unsharded(given[1:]):
                 longer = (*sharding[lead], axis)
                 if any(axis in cuts for cuts in sharding.values()):
                     break
-                if lead.size < 0 or lead.size % piece_count(longer, sizes):
+                if lead.size < 0 or lead.size % piece_count(longer, sizes) or sizes[axis] == 1:
                     break
                 sharding[lead] = longer
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
+    from shardwise.engine.merge import Claim
     from shardwise.engine.problem import Problem
 
 __all__ = ["DEFAULT_POLICY", "Policy"]
@@ -20,8 +21,11 @@ class Policy(NamedTuple):
     variants: bool = True
     # May a factor be sharded on more than one mesh axis?
     several_axes: bool = True
-    # Narrows the problem before it is solved. For the Paddle drop-in: problems are private.
+    # The last two are for the Paddle drop-in: problems are private.
+    # Narrows the problem before it is solved.
     narrow: Callable[[Problem], None] | None = None
+    # Asks for shardings in the voters' place. Only sound ones are granted, whatever it asks for.
+    claims: Callable[[Problem], list[Claim]] | None = None
 
 
 DEFAULT_POLICY = Policy()

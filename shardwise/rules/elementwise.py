@@ -85,7 +85,8 @@ def cast(x: Tensor, dtype: str | None) -> Description:
 
 @rule("ScaleInferSpmd", grad="ScaleGradInferSpmd", recover=X_LIKE_OUT)
 def scale(x: Tensor, scale: object = 1.0, bias: object = 0.0, *_: object) -> Description:
-    if not is_floating(x.dtype):
+    is_whole_number = isinstance(scale, int | float) and scale % 1 == 0
+    if not is_floating(x.dtype) and (bias or not is_whole_number):
         return pointwise(x)
     # Every device adds the bias: a sum would count it many times, an average counts it once.
     return pointwise(x, commutes("avg", x) if bias else linear(x))
@@ -93,7 +94,7 @@ def scale(x: Tensor, scale: object = 1.0, bias: object = 0.0, *_: object) -> Des
 
 @rule("DivScaleInferSpmd", grad="DivScaleGradInferSpmd", recover=X_LIKE_OUT)
 def div_scale(x: Tensor, *_: object) -> Description:
-    return scale(x)
+    return pointwise(x, linear(x)) if is_floating(x.dtype) else pointwise(x)
 
 
 @rule("ElementwiseBinaryInferSpmd", grad="ElementwiseBinaryGradInferSpmd", dtypes=_BOOL_RESULTS)
