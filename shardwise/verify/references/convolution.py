@@ -127,26 +127,26 @@ def _transposed(x: Array, filter: Array, attributes: dict[str, Any]) -> _Convolu
 @reference(
     "conv2d",
     samples=[
-        sample((4, 4, 4, 2), (6, 4, 3, 2), paddings=[1, 0]),
+        sample((4, 4, 4, 3), (6, 4, 3, 2), paddings=[1, 0]),
         sample(
             (3, 5, 4, 3), (5, 3, 2, 2), [2, 1], [0, 1, 2, 1], dilations=[1, 2], data_format="NHWC"
         ),
         sample((2, 8, 3, 3), (4, 2, 2, 2), [2, 2], padding_algorithm="SAME", groups=4),
         sample((1, 6, 3, 2), (6, 2, 2, 1), paddings=[1, 1], padding_algorithm="VALID", groups=3),
-        sample((2, 2, 4, 4), (2, 2, 1, 1)),
+        sample((2, 2, 4, 4), (2, 2, 2, 1), strides=[2, 1]),
     ],
 )
 @reference(
     "depthwise_conv2d",
     samples=[
-        sample((4, 4, 4, 2), (4, 1, 3, 2), paddings=[1, 0], groups=4),
+        sample((4, 4, 4, 3), (4, 1, 3, 2), paddings=[1, 0], groups=4),
         sample((3, 3, 4, 3), (6, 1, 2, 2), strides=[1, 2], groups=3, data_format="NHWC"),
     ],
 )
 @reference(
     "conv3d",
     samples=[
-        sample((2, 4, 4, 2, 2), (6, 4, 3, 1, 2), paddings=[1, 0, 0]),
+        sample((2, 4, 4, 2, 3), (6, 4, 3, 1, 2), paddings=[1, 0, 0]),
         sample((3, 3, 2, 3, 3), (5, 3, 2, 2, 1), strides=[1, 1, 2], data_format="NDHWC"),
         sample((1, 4, 2, 3, 2), (4, 2, 1, 2, 2), dilations=[1, 2, 1], groups=2),
     ],
@@ -170,6 +170,7 @@ def convolution_grad(
         sample((3, 2, 3, 3), (3, 5, 2, 2), [2, 1], output_padding=[1, 0], data_format="NHWC"),
         sample((2, 8, 2, 2), (8, 1, 2, 2), [2, 2], output_size=[5, 5], groups=4, dilations=[1, 2]),
         sample((1, 3, 3, 2), (3, 2, 3, 2), padding_algorithm="SAME", groups=3),
+        sample((2, 2, 4, 3), (2, 2, 2, 1), strides=[2, 1]),
     ],
 )
 def conv2d_transpose(x: Array, filter: Array, **attributes: Any) -> Array:

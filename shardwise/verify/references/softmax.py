@@ -14,7 +14,8 @@ def _axes(x: Array, axis: int) -> tuple[int, ...]:
 @reference("log_softmax", samples=_SAMPLES)
 def log_softmax(x: Array, axis: int) -> Array:
     shifted = x - x.max(_axes(x, axis), keepdims=True, initial=-np.inf)
-    return np.asarray(shifted - np.logaddexp.reduce(shifted, _axes(x, axis), keepdims=True))
+    total = np.exp(shifted).sum(_axes(x, axis), keepdims=True)
+    return np.asarray(shifted - np.log(np.maximum(total, 1)))  # less only on an empty axis
 
 
 @reference("log_softmax_grad")
