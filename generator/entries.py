@@ -260,8 +260,6 @@ _SAMPLES = {
 
 
 def _key_hint(key: str, allowed: Collection[str]) -> str:
-    if key != key.strip() or not key.isascii():
-        return "Keys are ASCII; indent with plain spaces."
     if key == "forward":
         return "Only an entry that starts with `backward_op` has a `forward` line."
     if key == "version":

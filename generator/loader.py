@@ -27,6 +27,7 @@ _TOO_DEEP = f"values are nested deeper than the limit of {MAX_DEPTH} levels"
 _DAMAGED = "\ufffd"
 # What YAML refuses even in a comment, and what only YAML 1.1 takes for a line break.
 _UNREADABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
+_BEFORE_VALUE = re.compile(r"^[ \xa0-]*+(?:[\w-]++[ \xa0]*+:[ \xa0]*+)?", re.MULTILINE)
 
 
 class Items(NamedTuple):
@@ -69,6 +70,8 @@ def _decoded(data: bytes) -> str:
     # Joining files leaves byte-order marks inside, and DOS ends a file with Ctrl-Z.
     text = text.replace("\n\ufeff", "\n").lstrip("\ufeff").rstrip("\x1a")
     text = "\n".join(line.rstrip(" \t\f\xa0") for line in text.split("\n"))
+    if "\xa0" in text:  # text pasted from a web page has no-break spaces where YAML needs spaces
+        text = _BEFORE_VALUE.sub(lambda match: match[0].replace("\xa0", " "), text)
     return _UNREADABLE.sub(_DAMAGED, text)
 
 
@@ -164,16 +167,21 @@ class _Composer:
 
 
 def _syntax_fault(error: yaml.MarkedYAMLError, source: Source) -> Fault:
-    mark = error.problem_mark or error.context_mark
+    lacks_colon = "simple key" in str(error.context)  # which is only noticed on the next line
+    mark = error.context_mark if lacks_colon else error.problem_mark
     line, column = (mark.line, mark.column) if mark else (0, 0)
     if "nesting depth" in str(error.problem):  # libyaml reads ahead, and has a limit of its own
         return Fault(Place(source, line, column), _TOO_DEEP)
     written = "".join(source.lines[line : line + 1])
     indent = written[: len(written) - len(written.lstrip())]
     if indent.strip(" "):
-        hint = "Indent with plain spaces: YAML allows no tab or no-break space here."
+        hint = "Indent with plain spaces: YAML allows no tab here."
     elif written.startswith(("<<<<<<<", "=======", ">>>>>>>")):
         hint = "Resolve the merge conflict."
+    elif written.startswith("```"):
+        hint = "Remove the Markdown fence."
+    elif lacks_colon:
+        hint = "Write `key : value`, or indent the line further if it continues a value."
     elif error.context and error.context_mark and error.context_mark.line != line:
         hint = f"This was found {error.context} that starts on line {error.context_mark.line + 1}."
     else:

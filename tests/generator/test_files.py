@@ -19,6 +19,7 @@ SAVED = {
     "UTF-16 without a mark": SCALED.encode("utf-16-le"),
     "UTF-32": SCALED.encode("utf-32"),
     "trailing spaces": SCALED.replace("\n", " \t \n").encode(),
+    "no-break spaces": SCALED.replace(" ", "\xa0").encode(),
     "no last newline": SCALED.rstrip().encode(),
     "comments": SCALED.replace("\n", " # 算子 шард \U0001f600 \u2028 x: [\n").encode(),
     "comments in GBK": ("# 算子的定义\n" + SCALED).encode("gbk"),
@@ -72,7 +73,8 @@ def laughs():
 
 REFUSED = {
     "tab": (entry().replace("  output", "\toutput"), "ops.yaml:3:", "no tab"),
-    "conflict": (entry() + "=======\n" + entry(), "ops.yaml:", "not valid YAML"),
+    "conflict": (entry() + "<<<<<<< HEAD\n" + entry(), "ops.yaml:4:", "merge conflict"),
+    "fence": (f"```yaml\n{entry()}```\n", "ops.yaml:1:1", "Markdown fence"),
     "colon": (entry(args='(str s = "a: b")'), "ops.yaml:2:", "single quotes"),
     "hash": (entry(args='(str s = "a #b")'), "ops.yaml:2:19", "single quotes"),
     "encoding": (entry(more="description : café").encode("cp1252"), "ops.yaml:4:20", "UTF-8"),
