@@ -9,6 +9,7 @@ from __future__ import annotations
 import logging
 import marshal
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
@@ -85,7 +86,8 @@ class Route:
         known = _shortcuts.get(family, ())
         if len(known) < _SHORTCUTS_PER_FAMILY:
             varies = [kind == "IntArray" for kind in self._kinds]
-            _shortcuts.keep(family, (*known, compile_shortcut(result._call, values, varies)))
+            with suppress(TypeError):  # the rule does more with a size than a trace can follow
+                _shortcuts.keep(family, (*known, compile_shortcut(result._call, values, varies)))
 
 
 _PLAIN = frozenset({spec.TensorSpec, type(None), bool, int, float, complex, str})

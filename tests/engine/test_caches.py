@@ -51,6 +51,7 @@ def test_cached_and_uncached_answers_are_equal(op, eager_shortcuts):
             call = (op.infer, a, None, policy) if w is None else (op.infer_reverse, a, w, policy)
             assert observed(*call) == expected
             assert observed(*call) == expected
+    assert route._shortcuts, "the rule cannot be traced"
 
 
 def test_a_known_layout_with_new_sizes_does_not_run_the_rule(eager_shortcuts, monkeypatch):
