@@ -13,8 +13,10 @@ from math import prod
 from shardwise.plan.frontend.builder import Builder, Tensor
 from shardwise.plan.frontend.program import Call, Ref
 
-_ALWAYS_VIEWS = frozenset(
-    ["alias", "as_strided", "broadcast_to", "chunk", "detach", "diagonal", "expand", "expand_as", "mT", "movedim", "moveaxis", "narrow", "numpy_T", "permute", "select", "slice", "split", "split_with_sizes", "squeeze", "swapaxes", "swapdims", "t", "tensor_split", "transpose", "unbind", "unflatten", "unfold", "unsqueeze", "view", "view_as", "_unsafe_view"]
+_ALWAYS_VIEWS = (
+    "alias as_strided broadcast_to chunk detach diagonal expand expand_as mT movedim moveaxis "
+    "narrow numpy_T permute select slice split split_with_sizes squeeze swapaxes swapdims t "
+    "tensor_split transpose unbind unflatten unfold unsqueeze view view_as _unsafe_view"
 )
 _VIEWS_WHERE_POSSIBLE = frozenset({"reshape", "reshape_as", "flatten", "ravel"})
 _SAME_UNLESS_CHANGED = frozenset({"contiguous", "to", "type_as"})
@@ -34,7 +36,7 @@ def returns_view(call: Call) -> bool:
         return given[1:] == result[1:] and not call.arguments.get("copy")
     if name in _SAME_UNLESS_TRAINING:
         return not (call.arguments["train"] and call.arguments["p"])
-    return name in _ALWAYS_VIEWS
+    return name in _ALWAYS_VIEWS.split()
 
 
 @dataclass(eq=False)

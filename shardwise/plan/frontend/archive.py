@@ -30,12 +30,11 @@ from shardwise.plan.frontend.program import (
 _SCHEMA_MAJOR = 8
 _MAX_JSON_BYTES = 1 << 30
 # The numbers of torch._export.serde.schema.
-_DTYPES = dict(
-    enumerate(
-        ["uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64", "complex32", "complex64", "complex128", "bool", "bfloat16"],
-        start=1,
-    )
-) | {28: "uint16", 29: "float8_e4m3fn", 30: "float8_e5m2", 34: "uint32", 35: "uint64"}
+_DTYPES = {
+    **{1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 12: "bool"},
+    **{28: "uint16", 34: "uint32", 35: "uint64", 29: "float8_e4m3fn", 30: "float8_e5m2"},
+    **{6: "float16", 7: "float32", 8: "float64", 13: "bfloat16", 10: "complex64", 11: "complex128"},
+}
 _MEMORY_FORMATS = {1: "contiguous_format", 2: "channels_last", 3: "channels_last_3d"}
 _STATE = {
     "parameter": ("parameter", "parameter_name"),
@@ -82,7 +81,7 @@ def _members(archive: zipfile.ZipFile) -> tuple[Any, Any]:
         models = [name for name in models if name.endswith("/model.json")]
     if not models:
         raise ShardingError(
-            "it holds no exported program named 'model'; "
+            "it holds no exported program named 'model', or is cut short; "
             "save one with torch.export.save from PyTorch 2.9 or later"
         )
     root, _, stem = models[0].removesuffix(".json").rpartition("models/")
@@ -95,7 +94,8 @@ def _program(model: Any, weights: Any) -> Program:
     if major != _SCHEMA_MAJOR:
         raise ShardingError(
             f"it has version {major} of PyTorch's export schema, but shardwise reads version "
-            f"{_SCHEMA_MAJOR}; load it in Python, and pass it to shardwise.plan.frontend.from_exported"
+            f"{_SCHEMA_MAJOR}; if you trust the file, load it in Python and pass the program to "
+            "shardwise.plan.frontend.from_exported"
         )
     module = model["graph_module"]
     block = _Reader(module["graph"], "").block()

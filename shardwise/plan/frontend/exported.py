@@ -62,7 +62,7 @@ def _sources(exported: Any, block: Block) -> tuple[Source, ...]:
             continue
         if spec.kind.name not in _ROLES:
             raise ShardingError(
-                f"the program's input {ref.name} is a {spec.kind.name.lower()}, which cannot be planned"
+                f"the input {ref.name} is a {spec.kind.name.lower()}, which cannot be planned"
             )
         role, name = _ROLES[spec.kind.name], spec.target or ref.name
         tensor = example if role == "input" else state[name]

@@ -58,8 +58,8 @@ class Imported:
                 named[self._names[spec.arg.name]] = leaf
             elif hasattr(spec.arg, "value") and (hasattr(leaf, "shape") or leaf != spec.arg.value):
                 raise ShardingError(
-                    f"{spec.arg.name} is {leaf!r}, but the graph was traced for {spec.arg.value!r}; "
-                    "import the module again with the new value"
+                    f"{spec.arg.name} is {leaf!r}, but the graph was traced for "
+                    f"{spec.arg.value!r}; import the module again with the new value"
                 )
         return named
 

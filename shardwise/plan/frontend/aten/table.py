@@ -138,7 +138,7 @@ _ENTRIES: dict[str, Expansion] = {
     "index_fill.int_Scalar index_fill.int_Tensor": indexing.index_fill,
     "one_hot": indexing.one_hot,
     "histc": indexing.histogram,
-    "upsample_nearest1d.vec upsample_nearest2d.vec upsample_nearest3d.vec": indexing.upsample_nearest,
+    **{f"upsample_nearest{rank}d.vec": indexing.upsample_nearest for rank in (1, 2, 3)},
     "upsample_linear1d.vec upsample_bilinear2d.vec upsample_trilinear3d.vec": (
         indexing.upsample_linear
     ),

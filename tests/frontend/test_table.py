@@ -1,0 +1,52 @@
+"""Every entry of the ATen table gives PyTorch's values and gradients."""
+
+from functools import cache
+from inspect import signature
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from shardwise.plan.frontend import load_model  # noqa: E402
+from shardwise.plan.frontend.aten.table import CHECKS, TABLE, functional_name  # noqa: E402
+from shardwise.plan.frontend.exported import read_exported  # noqa: E402
+from shardwise.plan.frontend.modules import trace  # noqa: E402
+from shardwise.plan.frontend.program import all_calls  # noqa: E402
+from tests.frontend.agreement import Function, assert_agrees  # noqa: E402
+from tests.frontend.cases import ARGUMENTS, CASES  # noqa: E402
+
+each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.__name__)
+
+
+@cache
+def traced(case):
+    torch.manual_seed(0)
+    args = [ARGUMENTS[name]() for name in signature(case).parameters]
+    return args, trace(Function(case), args)
+
+
+@each_case
+def test_values_and_gradients_are_pytorchs(case):
+    args, imported = traced(case)
+    assert_agrees(Function(case), args, imported=imported, tolerance=1e-7)
+
+
+@each_case
+def test_a_pt2_file_gives_the_graph_of_the_live_program(case, tmp_path):
+    _, imported = traced(case)
+    torch.export.save(imported.exported, tmp_path / "model.pt2")
+    graph = load_model(tmp_path / "model.pt2")
+    assert repr(graph.nodes) == repr(imported.graph.nodes)  # as text, so that NaN equals NaN
+    assert graph.outputs == imported.graph.outputs
+
+
+def test_the_cases_use_every_overload():
+    programs = [read_exported(traced(case)[1].exported) for case in CASES]
+    used = {functional_name(call.op) for program in programs for call in all_calls(program.calls)}
+    assert TABLE.keys() - used == set()
+
+
+def test_every_dropped_check_exists_and_changes_nothing():
+    for name in CHECKS:
+        _, op, overload = name.split(".")
+        assert not getattr(getattr(torch.ops.aten, op), overload)._schema.is_mutable
