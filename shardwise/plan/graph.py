@@ -192,6 +192,8 @@ class Graph:
 
         def declare(label: str, spec: TensorSpec) -> str:
             shape, dtype = stated.pop(0) if stated else (spec.shape, spec.dtype)
+            if not _fits(shape, spec.shape):
+                raise ShardingError(f"{op} gives {label} as {spec}, not with shape {list(shape)}")
             if outputs and shape is not None:  # a workspace, whose size only its kernel knows
                 shape = [max(size, 0) for size in shape]
             if shape is None or -1 in shape:
@@ -317,6 +319,12 @@ class Graph:
             self._counts[stem] = self._counts.get(stem, 0) + 1
             name = f"{stem}_{self._counts[stem]}"
         return name
+
+
+def _fits(shape: Sequence[int], known: Sequence[int] | None) -> bool:
+    if known is None:
+        return True
+    return len(shape) == len(known) and all(size in (own, -1) for own, size in zip(shape, known))
 
 
 def frozen(attribute: Any) -> Any:

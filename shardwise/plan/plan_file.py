@@ -97,7 +97,7 @@ class _StepReader:
         for key in "module", "node", "reason" if "route" in fields else "op":
             typed(fields[key], str, key)
         if "route" in fields:
-            return Move(**fields | {"route": self._route(fields)})
+            return Move(**fields)._replace(route=self._route(fields))
         step = Compute(**decoded(fields))
         result = None if fields["result"] is None else self._result(step, fields["result"])
         return step._replace(result=result, unread=frozenset(step.unread))

@@ -1,7 +1,7 @@
 """The steps of a plan as they are laid down, and the copies that each tensor has by then."""
 
 from collections.abc import Sequence
-from os.path import commonprefix
+from itertools import takewhile
 
 from shardwise.plan.calls import Answer, Call, filled
 from shardwise.plan.choice import Chooser
@@ -109,4 +109,5 @@ def _slots(call: Call, outputs: Sequence[str | None]) -> dict[str, str | tuple[s
 
 def _enclosing(modules: list[str]) -> str:
     """The innermost module that holds all of these."""
-    return ".".join(commonprefix([module.split(".") for module in modules]))
+    levels = zip(*[module.split(".") for module in modules])
+    return ".".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))

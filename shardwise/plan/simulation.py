@@ -12,11 +12,12 @@ from shardwise.plan.graph import map_slot, names_in
 from shardwise.plan.model import Compute, Move, Plan
 from shardwise.resharding.simulation import perform
 from shardwise.verify import assemble, run_on_shards, split
+from shardwise.verify.reference import find_reference
 from shardwise.verify.samples import Array, numpy_type
 
 __all__ = ["Outcome", "simulate"]
 
-# Runs a step that has no op of ours: from its whole inputs by argument, to its list of outputs.
+# Runs a step that has no reference: from its whole inputs by argument, to its list of outputs.
 Opaque = Callable[[Compute, Mapping[str, Any]], Sequence[Any]]
 
 
@@ -45,7 +46,7 @@ def simulate(
     for step, released in zip(plan.steps, plan.releases):
         if isinstance(step, Move):
             held[step.target] = perform(step.route.steps, held[step.source])
-        elif step.result is None:
+        elif step.result is None or find_reference(step.op) is None:
             held.update(_run_opaque(plan, step, held, opaque))
         else:
             held.update(_run(plan, step, held, seed))
@@ -121,7 +122,7 @@ def _run_opaque(
 ) -> dict[str, list[Array]]:
     if opaque is None:
         raise ShardingError(
-            f"simulate: {step.op} in {step.module or 'the model'} is not an op of the registry; "
+            f"simulate: {step.op} in {step.module or 'the model'} has no NumPy reference; "
             "give a function that runs it, as opaque="
         )
     inputs = {

@@ -11,7 +11,8 @@ from shardwise.plan.graph import names_in
 from shardwise.plan.model import Compute, Move, PlanWarning
 from shardwise.plan.patterns import folded
 from shardwise.plan.program import Program, Task
-from shardwise.plan.specs import local_bytes, sharding_axes, used_axes
+from shardwise.plan.specs import local_bytes, resolved, sharding_axes, used_axes, with_cuts
+from shardwise.plan.units import size_text
 from shardwise.spec import TensorSpec
 
 __all__: list[str] = []
@@ -32,14 +33,6 @@ def warnings_of(outline: Outline, program: Program) -> list[PlanWarning]:
         *_gathered_outputs(program, forward),
         *_replicated_parameters(outline),
     ]
-
-
-def size_text(size: float) -> str:
-    for unit in "B", "KiB", "MiB", "GiB":
-        if size < 1024:
-            return f"{size:.4g} {unit}"
-        size /= 1024
-    return f"{size:,.1f} TiB"
 
 
 def _without_rule(outline: Outline, moves: list[Move]) -> Iterator[PlanWarning]:
@@ -125,16 +118,17 @@ def _lost_shardings(program: Program, moves: list[Move]) -> Iterator[PlanWarning
 
 
 def _needs_strides(task: Task, source: TensorSpec, dim: int) -> tuple[str, str] | None:
-    pieces = task.call.outputs
-    if len(pieces) < 2 or any(piece.ndim != source.ndim for piece in pieces):
+    blocks, axes = len(task.outputs), source.dims[dim]
+    if blocks < 2 or source.shape[dim] % blocks:
         return None
-    lengths = [piece.shape[dim] for piece in pieces]
-    if sum(lengths) != source.shape[dim]:
+    cuts = list(source.cuts)
+    cuts[dim] = (blocks, *axes)
+    strided = with_cuts(resolved(source), cuts)
+    if task.call.answer((strided,)).inputs != (strided,):
         return None
-    strides = ", ".join(map(str, (source.shape[dim] // (gcd(*lengths) or 1), *source.dims[dim])))
     return "needs_strides", (
         f"{task.node.op} cuts across its shards; that is free if the axis, and the weight that "
-        f"makes it, are sharded in strides: [{strides}]"
+        f"makes it, are sharded in strides: [{blocks}, {', '.join(axes)}]"
     )
 
 

@@ -8,7 +8,7 @@ from shardwise.plan.accounting import reads, value_of, writes
 from shardwise.plan.model import Compute, Move, Plan, Step
 from shardwise.plan.patterns import matching, suggestion
 from shardwise.plan.specs import used_axes
-from shardwise.plan.waste import size_text
+from shardwise.plan.units import size_text
 
 __all__: list[str] = []
 
@@ -19,7 +19,7 @@ _MOST_ANSWERS = 8
 
 def why(plan: Plan, name: str | int) -> str:
     trace = _Trace(plan)
-    name = plan.graph.aliases.get(str(name), str(name))
+    name = f"#{name}" if isinstance(name, int) else plan.graph.aliases.get(name, name)
     if name in plan.specs or name in plan.outputs:
         return "\n".join(trace.tensor(name if name in plan.specs else plan.outputs[name]))
     if name.removeprefix("#").isdecimal():
@@ -62,7 +62,8 @@ def _tensors_named(plan: Plan, pattern: str) -> list[str]:
             for length in range(len(parts)):
                 last[".".join(parts[: length + 1])] = value_of(writes(step)[0])
     found = [last[module] for module in matching(pattern, last)]
-    return list(dict.fromkeys(found)) or matching(pattern, plan.specs.keys() & plan.graph.values)
+    values = (name for name in plan.graph.values if name in plan.specs)
+    return list(dict.fromkeys(found)) or matching(pattern, values)
 
 
 class _Trace:

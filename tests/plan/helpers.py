@@ -1,10 +1,9 @@
 """Small graphs, and the comparison of a plan with one device."""
 
-import numpy as np
+import pytest
 
 from shardwise import Mesh, dtypes
 from shardwise.plan import Graph, make_plan
-from shardwise.plan.simulation import simulate
 
 
 def mlp(layers=1, *, batch=8, seq=8, width=16):
@@ -16,7 +15,7 @@ def mlp(layers=1, *, batch=8, seq=8, width=16):
         with graph.module(name):
             with graph.module("norm"):
                 scale = graph.parameter(f"{name}.norm.weight", (width,))
-                h = graph.call("layer_norm", x, scale, None, begin_norm_axis=2)
+                h = graph.call("native_layer_norm", x, scale, None, begin_norm_axis=2)
             h = graph.call("tanh", linear(graph, name, "up", h, 4 * width))
             x = graph.call("add", x, linear(graph, name, "down", h, width))
     graph.output(x, "y")
@@ -36,7 +35,7 @@ def kinds(plan, phase=None):
 
 
 def random_arrays(graph, seed=0):
-    generator = np.random.default_rng(seed)
+    generator = pytest.importorskip("numpy").random.default_rng(seed)
     return {
         name: (
             generator.normal(size=value.shape) / 2
@@ -49,6 +48,9 @@ def random_arrays(graph, seed=0):
 
 
 def assert_runs_as_on_one_device(plan, arrays=None, **options):
+    np = pytest.importorskip("numpy")
+    from shardwise.plan.simulation import simulate
+
     graph = plan.graph
     arrays = random_arrays(graph) if arrays is None else arrays
     generator = np.random.default_rng(1)
