@@ -2,7 +2,7 @@
 
 from shardwise.engine import Description, Out, Tensor, free, linear, reduced, rule, whole
 from shardwise.errors import ShardingError
-from shardwise.rules.common import at_least
+from shardwise.rules.common import at_least, one_of
 
 
 @rule(
@@ -38,11 +38,17 @@ def _tokens(y: Tensor, combine_weights: Tensor) -> Tensor:
     },
 )
 def gate_dispatch(
-    x: Tensor, gate_logits: Tensor, corr_bias: Tensor | None, k: int, capacity: int, *_: object
+    x: Tensor,
+    gate_logits: Tensor,
+    corr_bias: Tensor | None,
+    k: int,
+    capacity: int,
+    use_pad: bool = True,
 ) -> Description:
     """A token's slot depends on all the tokens before it, so only the hidden axis is free."""
     x.expect_rank(2, 2)
     gate_logits.expect_rank(2, 2)
+    one_of("use_pad", use_pad, [True])  # without padding, y has no axis of experts
     at_least("capacity", 1, capacity)
     if k < 1 or k > gate_logits.shape[1] >= 0:
         raise ShardingError(f"k is {k}, but must be from 1 to the experts of {gate_logits}")

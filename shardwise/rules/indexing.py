@@ -150,8 +150,9 @@ def _beside(x: Tensor, index: Tensor, axis: int) -> tuple[list[Dim], list[Dim]]:
 @rule("TakeAlongAxisInferSpmd", grad="TakeAlongAxisGradInferSpmd")
 def take_along_axis(x: Tensor, index: Tensor, axis: int) -> Description:
     dims, picks = _beside(x, index, axis)
-    if x.rank:
-        picks[axis] = free(index.shape[axis], "i")
+    for at, size in enumerate(index.shape):
+        if at == x.axis(axis) or x.shape[at] == 1 != size:  # all of x serves each of these
+            picks[at] = free(size, "i")
     return Description({x: dims, index: picks}, [Out(picks)], [moves(x)])
 
 

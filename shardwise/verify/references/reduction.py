@@ -10,7 +10,6 @@ from shardwise.verify.reference import (
     Array,
     Sample,
     Values,
-    booleans,
     integers,
     reference,
     sample,
@@ -150,8 +149,29 @@ def _extreme_slope(x: Array, out: Array, axes: _Axes) -> Any:
     return (x == out) / np.maximum(np.sum(x == out, axes, keepdims=True), 1)
 
 
+def _reduced_count(call: Any) -> int:
+    return max(_count(call.x, _axes(call.x, call.axis, getattr(call, "reduce_all", False))), 1)
+
+
+def _near_one(rng: np.random.Generator, shape: Sequence[int], call: Any) -> Any:
+    """A long product of ordinary numbers underflows to 0, which any answer would match."""
+    sign = rng.choice((-1.0, 1.0), shape)
+    return sign * np.exp(rng.uniform(-1, 1, shape) / math.sqrt(_reduced_count(call)))
+
+
+def _rarely(value: bool) -> Values:
+    """So rare that the shards of a long axis disagree about whether there is one."""
+
+    def make(rng: np.random.Generator, shape: Sequence[int], call: Any) -> Any:
+        return (rng.random(shape) < min(0.15, 1 / _reduced_count(call))) == value
+
+    return Values(make, "bool")
+
+
 @reference(
-    "prod", samples=[*_samples(), sample(tensor((2, 3), values=_ONE_ZERO), [0], reduce_all=True)]
+    "prod",
+    samples=[*_samples(), sample(tensor((2, 3), values=_ONE_ZERO), [0], reduce_all=True)],
+    values={"x": Values(_near_one)},
 )
 def prod(x: Array, axis: Sequence[int], keepdim: bool, reduce_all: bool) -> Any:
     return np.prod(x, _axes(x, axis, reduce_all), keepdims=keepdim)
@@ -166,12 +186,12 @@ def _prod_slope(x: Array, out: Array, axes: _Axes) -> Any:
     return np.where(zero, alone * np.prod(nonzero, axes, keepdims=True), out / nonzero)
 
 
-@reference("all", samples=_samples(), values={"x": booleans(0.85)})
+@reference("all", samples=_samples(), values={"x": _rarely(False)})
 def every(x: Array, axis: Sequence[int], keepdim: bool) -> Any:
     return np.all(x, _axes(x, axis), keepdims=keepdim)
 
 
-@reference("any", samples=_samples(), values={"x": booleans(0.15)})
+@reference("any", samples=_samples(), values={"x": _rarely(True)})
 def some(x: Array, axis: Sequence[int], keepdim: bool) -> Any:
     return np.any(x, _axes(x, axis), keepdims=keepdim)
 
