@@ -1,10 +1,12 @@
 """Paddle's mutable descriptions of a tensor.
 
-Paddle's callers change them piece by piece, so nothing is checked until a rule reads one. Each
-holds only immutable parts, which makes copies and cache keys cheap.
+Paddle's callers change them piece by piece, so a setter checks only types, and the rest waits until
+a rule reads one. Each holds only immutable parts, which makes copies and cache keys cheap.
 """
 
 from collections.abc import Iterable, Sequence
+from operator import index
+from typing import Any
 
 from shardwise.compat.paddle.process_mesh import ProcessMesh
 from shardwise.spec import PartialKind
@@ -18,12 +20,26 @@ Partial = tuple[tuple[int, PartialKind], ...]
 class TensorDistAttr:
     """Where a tensor is: a mesh, the mesh axes on each tensor axis, and pending reductions."""
 
-    __slots__ = ("_dims", "_partial", "process_mesh")
+    __slots__ = ("_dims", "_mesh", "_partial")
 
     def __init__(self, other: "TensorDistAttr | None" = None) -> None:
-        self.process_mesh: ProcessMesh | None = other.process_mesh if other else None
+        if not isinstance(other, TensorDistAttr | None):
+            raise TypeError(f"dist_attr is {other!r}, but it must be a TensorDistAttr")
+        self._mesh: ProcessMesh | None = other._mesh if other else None
         self._dims: Dims = other._dims if other else ()
         self._partial: Partial = other._partial if other else ()
+
+    @property
+    def process_mesh(self) -> ProcessMesh | None:
+        return self._mesh
+
+    @process_mesh.setter
+    def process_mesh(self, mesh: ProcessMesh | None) -> None:
+        if not isinstance(mesh, ProcessMesh | None):
+            raise TypeError(
+                f"process_mesh is {mesh!r}, but it must be a shardwise.compat.paddle.ProcessMesh"
+            )
+        self._mesh = mesh
 
     @property
     def dims_mapping(self) -> list[int]:
@@ -32,7 +48,7 @@ class TensorDistAttr:
 
     @dims_mapping.setter
     def dims_mapping(self, mapping: Sequence[int]) -> None:
-        self._dims = tuple([() if axis == -1 else (axis,) for axis in mapping])
+        self._dims = tuple([() if axis == -1 else (axis,) for axis in _integers("dims_mapping", mapping)])
 
     @property
     def multi_dims_mapping(self) -> list[list[int]]:
@@ -40,10 +56,10 @@ class TensorDistAttr:
 
     @multi_dims_mapping.setter
     def multi_dims_mapping(self, mapping: Sequence[Sequence[int]]) -> None:
-        self._dims = tuple([tuple(axes) for axes in mapping])
+        self._dims = tuple([_integers("an entry of multi_dims_mapping", axes) for axes in mapping])
 
     def _set_partial_dims(self, dims: Iterable[int]) -> None:
-        kinds = dict(self._partial) | dict.fromkeys(dims, PartialKind.SUM)
+        kinds = dict(self._partial) | dict.fromkeys(_integers("dims", dims), PartialKind.SUM)
         self._partial = tuple(sorted(kinds.items()))
 
     def _partial_dims(self) -> set[int]:
@@ -94,9 +110,7 @@ class DistTensorSpec:
     ) -> None:
         if isinstance(shape, DistTensorSpec):
             shape, dist_attr = shape._shape, shape._attr
-        if not isinstance(dist_attr, TensorDistAttr | None):
-            raise TypeError(f"dist_attr is {dist_attr!r}, but it must be a TensorDistAttr")
-        self._shape: tuple[int, ...] = tuple(shape)
+        self._shape: tuple[int, ...] = _integers("shape", shape)
         self._attr: TensorDistAttr = TensorDistAttr(dist_attr)
 
     @property
@@ -105,7 +119,7 @@ class DistTensorSpec:
 
     @shape.setter
     def shape(self, shape: Sequence[int]) -> None:
-        self._shape = tuple(shape)
+        self._shape = _integers("shape", shape)
 
     def dims_mapping(self) -> list[int]:
         return self._attr.dims_mapping
@@ -119,10 +133,20 @@ class DistTensorSpec:
     def set_process_mesh(self, process_mesh: ProcessMesh) -> None:
         self._attr.process_mesh = process_mesh
 
+    def __copy__(self) -> "DistTensorSpec":
+        return DistTensorSpec(self)
+
     def __str__(self) -> str:
         return f"{{tensor_shape:{_listed(self._shape)}, dist_attr:{self._attr}}}"
 
     __repr__ = __str__
+
+
+def _integers(name: str, values: Any) -> tuple[int, ...]:
+    try:
+        return tuple(map(index, values))
+    except TypeError:
+        raise TypeError(f"{name} is {values!r}, but it must be a list of integers") from None
 
 
 def _listed(items: Iterable[object]) -> str:

@@ -1,114 +1,116 @@
 """Turns one of Paddle's calls into a call of an op, and the answer back."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
 
+from shardwise.compat.paddle import convert
 from shardwise.compat.paddle.attributes import DistTensorSpec
-from shardwise.compat.paddle.convert import from_spec, to_dtype, to_spec
+from shardwise.compat.paddle.gaps import Amend, Request, unsized
 from shardwise.compat.paddle.process_mesh import ProcessMesh
 from shardwise.engine import Op, Policy, Result
 from shardwise.errors import ShardingError
 
 __all__: list[str] = []
 
-# Changes the op's keyword arguments in place, and may name another op to call.
-Complete = Callable[[dict[str, Any]], Op | None]
-
 
 @dataclass(frozen=True, eq=False)
 class Signature:
-    """Paddle's arguments, by the op's names. Those that the op lacks are read by `complete`."""
+    """Paddle's arguments and results, by the op's names."""
 
     op: Op
     policy: Policy
     inputs: Sequence[str]
     wanted: Sequence[str]  # the outputs that a reverse call is given
-    attributes: Sequence[str]
+    attributes: Sequence[str]  # one that ends in "?" may be left out
     outputs: Sequence[str]
-    fixed: Mapping[str, object] = field(default_factory=dict)  # what Paddle's rule is not told
-    complete: Complete | None = None
+    complete: Amend | None = None
+    refresh: Amend | None = None
+    shape_only: Sequence[str] = ()  # arguments whose layouts are not read
     unreported: Sequence[str] = ()  # inputs that Paddle leaves out of its answer
-    nests: tuple[bool, bool] = (True, False)  # whether lists stay nested in inputs, and outputs
+    nests_inputs: bool = True  # a list of tensors is a list in the answer
+    nests_outputs: bool = False
+
+    @property
+    def arguments(self) -> list[str]:
+        return [name.rstrip("?") for name in (*self.inputs, *self.wanted, *self.attributes)]
 
 
-class Entry(NamedTuple):
-    forward: Signature
-    backward: Signature
+def translate(signature: Signature, args: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    """The placements of the inputs and of the outputs."""
+    mesh, result = infer(signature, args)
+    given = dict(zip(signature.arguments, args))
 
+    def placements(names: Sequence[str], specs: dict[str, Any], nests: bool) -> list[Any]:
+        found = []
+        for name in names:
+            spec = specs.get(name)
+            placed = convert.absent(given.get(name)) if spec is None else convert.placed(spec, mesh)
+            found += placed if isinstance(placed, list) and not nests else [placed]
+        return found
 
-def translate(
-    name: str, signature: Signature, args: Sequence[Any]
-) -> tuple[ProcessMesh, list[Any], list[Any]]:
-    try:
-        mesh, result = infer(signature, args)
-    except (ShardingError, TypeError) as error:
-        if str(error).startswith(f"{name}: "):
-            raise
-        raise type(error)(f"{name}: {error}") from None
-    reported = [each for each in signature.inputs if each not in signature.unreported]
-    inputs = _placements(result.inputs._asdict(), reported, signature.nests[0])
+    reported = [name for name in signature.inputs if name not in signature.unreported]
     return (
-        mesh,
-        inputs,
-        _placements(result.outputs._asdict(), signature.outputs, signature.nests[1]),
+        placements(reported, result.inputs._asdict(), signature.nests_inputs),
+        placements(signature.outputs, result.outputs._asdict(), signature.nests_outputs),
     )
 
 
 def infer(signature: Signature, args: Sequence[Any]) -> tuple[ProcessMesh, Result[Any, Any]]:
-    names = [*signature.inputs, *signature.wanted, *signature.attributes]
-    if len(args) < len(names):
-        raise TypeError(f"takes {len(names)} arguments ({', '.join(names)}), not {len(args)}")
+    given = _by_name(signature, args)
+    wanted = [given[name] for name in signature.wanted]
+    mesh = convert.mesh_of([given[name] for name in signature.inputs], wanted)
+    request = _request(signature, given, mesh)
+    if signature.complete:
+        signature.complete(request)
+    try:
+        return mesh, _answer(request, signature.policy)
+    except ShardingError:
+        if signature.refresh:
+            with suppress(ShardingError):  # the first refusal speaks of the call as it was made
+                signature.refresh(request)
+                return mesh, _answer(request, signature.policy)
+        raise
+
+
+def _by_name(signature: Signature, args: Sequence[Any]) -> dict[str, Any]:
+    names = signature.arguments
+    optional = sum(name.endswith("?") for name in signature.attributes)
+    if len(args) < len(names) - optional:
+        raise TypeError(f"takes ({', '.join(names)}), but {names[len(args)]} is missing")
     for extra in args[len(names) :]:  # Paddle ignores attributes that it does not read
         if isinstance(extra, DistTensorSpec):
-            raise TypeError(f"takes ({', '.join(names)}), but got one more tensor")
-    given = dict(zip(signature.inputs, args))
-    wanted = dict(zip(signature.wanted, args[len(signature.inputs) :]))
-    attributes = dict(zip(signature.attributes, args[len(given) + len(wanted) :]))
-    mesh = _first_mesh([*wanted.values(), *given.values()])
+            raise TypeError(f"takes ({', '.join(names)}), but got a tensor after those")
+    return dict(zip(names, args))
+
+
+def _request(signature: Signature, given: dict[str, Any], mesh: ProcessMesh) -> Request:
     schema = signature.op.schema
-    optional = {each.name for each in (*schema.args, *schema.outputs) if each.optional}  # type: ignore[attr-defined]
-    keywords = {**signature.fixed, **attributes}
+    declared = {argument.name: argument for argument in schema.args}
+    request = Request(signature.op, {}, {})
     for name, value in given.items():
-        is_absent = name in optional and _is_absent(value)
-        keywords[name] = None if is_absent else to_spec(name, value, mesh if wanted else None)
-    for argument in schema.args:
-        if argument.name in wanted:  # a variadic rule learns its outputs' shapes as an argument
-            keywords[argument.name] = to_spec(argument.name, wanted[argument.name], mesh)
-        if argument.type == "DataType" and argument.name in keywords:
-            keywords[argument.name] = to_dtype(keywords[argument.name])
-    op = (signature.complete(keywords) if signature.complete else None) or signature.op
-    bound = op.bind(**keywords)
-    if not wanted:
-        return mesh, op.infer(bound, policy=signature.policy)
-    outputs = [
-        (
-            None
-            if out.name not in wanted or (out.optional and _is_absent(wanted[out.name]))
-            else to_spec(out.name, wanted[out.name])
-        )
-        for out in op.schema.outputs
-    ]
-    return mesh, op.infer_reverse(bound, outputs, signature.policy)
+        argument = declared.get(name)
+        if argument and argument.is_tensor:
+            is_read = not signature.wanted and name not in signature.shape_only
+            is_absent = argument.optional and convert.is_absent(value)
+            request.arguments[name] = (
+                None if is_absent else convert.specs(name, argument.type, value, mesh, is_read)
+            )
+        elif name not in signature.wanted:
+            request.arguments[name] = convert.attribute(argument.type if argument else "", value)
+    for position, output in enumerate(schema.outputs):
+        value = given.get(output.name) if output.name in signature.wanted else None
+        if signature.wanted and not (position and convert.is_absent(value)):
+            request.wanted[output.name] = convert.wanted(output.name, output.type, value, mesh)
+    return request
 
 
-def _is_absent(value: object) -> bool:
-    return value is None or (isinstance(value, DistTensorSpec) and not value._shape)
-
-
-def _first_mesh(values: Sequence[Any]) -> ProcessMesh:
-    for value in values:
-        for spec in value if isinstance(value, list | tuple) else [value]:
-            if isinstance(spec, DistTensorSpec) and isinstance(
-                spec._attr.process_mesh, ProcessMesh
-            ):
-                return spec._attr.process_mesh
-    raise ShardingError("it needs DistTensorSpecs that have a process_mesh, and got none")
-
-
-def _placements(specs: Mapping[str, Any], names: Sequence[str], nests: bool) -> list[Any]:
-    placements = []
-    for name in names:
-        placed = from_spec(specs.get(name))
-        placements += placed if isinstance(placed, list) and not nests else [placed]
-    return placements
+def _answer(request: Request, policy: Policy) -> Result[Any, Any]:
+    op = request.op
+    bound = op.bind(**request.arguments)
+    if not request.wanted:
+        return op.infer(bound, policy=policy)
+    # The inputs and attributes settle the outputs' sizes, which Paddle's callers leave stale.
+    wanted = [unsized(request.wanted.get(output.name)) for output in op.schema.outputs]
+    return op.infer_reverse(bound, wanted, policy)

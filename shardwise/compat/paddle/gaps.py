@@ -1,0 +1,111 @@
+"""Closes the gaps between what Paddle's rules are told and what an op needs.
+
+Paddle's rules read few sizes, so their callers leave the others stale. The second group of
+functions mends such shapes. They run only on a call that the op has refused.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from shardwise import registry
+from shardwise.engine import Op, roles_of
+from shardwise.errors import ShardingError
+from shardwise.spec import TensorSpec
+
+__all__: list[str] = []
+
+
+@dataclass
+class Request:
+    """A call in our terms. `wanted` has the outputs of a reverse call."""
+
+    op: Op
+    arguments: dict[str, Any]
+    wanted: dict[str, Any]
+
+
+Amend = Callable[[Request], None]
+
+_REDUCE_TYPES = ("sum", "max", "min", "prod", "mean", "any", "all")  # in the order of ReduceType
+
+
+def reduction(request: Request) -> None:
+    given = request.arguments.pop("reduce_type", 0)
+    kind = getattr(given, "value", given)
+    if type(kind) is not int or kind not in range(len(_REDUCE_TYPES)):
+        raise ShardingError(f"reduce_type is {given!r}, but must be a ReduceType or 0 to 6")
+    request.op = registry.get(_REDUCE_TYPES[kind])
+
+
+def one_group(request: Request) -> None:
+    request.arguments["groups"] = 1
+
+
+def any_geometry(request: Request) -> None:
+    """A stride keeps the image whole, which suits every geometry. The channels tell the groups."""
+    request.arguments |= {"padding_algorithm": "SAME", "strides": (2, 2)}
+    x, weight = request.arguments["input"].shape, request.arguments["filter"].shape
+    if len(x) == len(weight) == 4 and x[1] > weight[1] > 0:
+        request.arguments["groups"] = x[1] // weight[1]
+
+
+def shape_of_out(request: Request) -> None:
+    """A reverse reshape goes by the output's shape, whatever `shape` says."""
+    if request.wanted:
+        request.arguments["shape"] = request.wanted["out"].shape
+
+
+def untransposed(request: Request) -> None:
+    """Operands that fit each other as they stand, although a flag now transposes one."""
+    x, y, *_, transposes_x, transposes_y = request.arguments.values()
+    if min(x.ndim, y.ndim) >= 2 and x.shape[-1] == y.shape[-2]:
+        inner = x.shape[-2 if transposes_x else -1]
+        request.arguments["y"] = _resized(y, -1 if transposes_y else -2, inner)
+
+
+def relabelled(request: Request) -> None:
+    """A label for classes on the last axis, although `axis` or `soft_label` has changed since."""
+    arguments = request.arguments
+    x, label, axis = arguments["input"], arguments["label"], arguments["axis"]
+    if label.shape != (*x.shape[:-1], 1) or axis not in range(-x.ndim, x.ndim):
+        return
+    if not arguments["soft_label"]:
+        arguments["label"] = label.replace(shape=_resized(x, axis, 1).shape)
+    elif request.wanted:
+        arguments["label"] = label.replace(shape=x.shape)
+
+
+def any_sections(request: Request) -> None:
+    """In reverse, sections that no longer add up to the axis of x."""
+    x, axis = request.arguments["x"], request.arguments["axis"]
+    if request.wanted and axis in range(-x.ndim, x.ndim):
+        request.arguments["x"] = _resized(x, axis, -1)
+
+
+def undecreased(request: Request) -> None:
+    """A `decrease_axis` that is left over from a slice of length 1."""
+    rank, axes = request.arguments["input"].ndim, request.arguments["decrease_axis"]
+    if all(axis in range(-rank, rank) for axis in axes):
+        request.arguments["decrease_axis"] = ()
+
+
+def unsized_outputs(request: Request) -> None:
+    """The forward outputs, and their gradients, that a gradient rule is given."""
+    schema = request.op.schema
+    for argument, role in zip(schema.args, roles_of(schema)[0]):
+        if role.kind in ("output", "output_grad"):
+            request.arguments[argument.name] = unsized(request.arguments[argument.name])
+
+
+def unsized(value: Any) -> Any:
+    """A spec, or a list of them, of which only the rank and the layout will be read."""
+    if isinstance(value, list):
+        return [unsized(item) for item in value]
+    return value and value.replace(shape=[-1] * value.ndim)
+
+
+def _resized(spec: TensorSpec, axis: int, size: int) -> TensorSpec:
+    shape = list(spec.shape)
+    shape[axis] = size
+    return spec.replace(shape=shape)
