@@ -28,6 +28,15 @@ def test_an_unsound_answer_is_explained():
     assert check("mean", {"x": "f32[4@x]"}, {"out": "f32[]{x:avg}"}) is None
 
 
+def test_a_long_reduction_still_tells_the_kinds_apart():
+    call = {"x": "f32[1000@x, 100]"}
+    assert check("prod", call, {"out": "f32[]{x:prod}"}) is None
+    assert check("prod", call, {"out": "f32[]{x:sum}"})
+    call = {"x": "bool[1000@x, 100]", "axis": [0]}
+    assert check("any", call, {"out": "bool[100]{x:any}"}) is None
+    assert check("any", call, {"out": "bool[100]{x:all}"})
+
+
 def test_a_shape_attribute_is_made_local():
     call = {"x": "f32[4@x, 6]", "shape": [24]}
     assert check("reshape", call, {"out": "f32[24@x]"}) is None

@@ -40,7 +40,7 @@ accept_waste(
     when=_resolves,
 )
 accept_waste(
-    *("fused_linear_param_grad_add", "put_along_axis"),
+    *("fused_linear_param_grad_add", "put_along_axis", "fused_rotary_position_embedding"),
     reason="This op carries a pending sum in its usual cases only, not in all where it is linear.",
     when=_resolves,
 )
@@ -58,6 +58,11 @@ accept_waste(
     *_with_gradients("concat"),
     reason="An empty tensor counts as a piece of the joined axis, like any other.",
     when=lambda move: any(0 in spec.shape for spec in move.call.x),
+)
+accept_waste(
+    "prod_grad",
+    reason="It works on a part of the reduced axis only for data without a zero, so it gathers.",
+    when=_gathers,
 )
 accept_waste(
     "cast",
