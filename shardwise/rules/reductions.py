@@ -33,12 +33,8 @@ def reduction(
     kind: str | None,
     *carries: Carry,
     dtype: str | None = None,
-    couples_gradient: bool = False,
 ) -> Description:
-    """No `axis` means all of them. No `kind` means that partial results cannot be combined.
-
-    `couples_gradient`: an element's gradient depends on the others that it is reduced with.
-    """
+    """No `axis` means all of them. No `kind` means that partial results cannot be combined."""
     axes = x.axes(axis) if axis else range(x.rank)
     dims: list[Factor] = []
     kept: list[Dim] = []
@@ -52,8 +48,11 @@ def reduction(
         dims.append(reduced(size, kind) if kind else whole(size))
         if keepdim:
             kept.append(ONE)
-    coupled = [factor for factor in dims if factor.reduction] if couples_gradient else ()
-    return Description({x: dims}, [Out(kept, dtype)], carries, gradient_whole=coupled)
+    return Description({x: dims}, [Out(kept, dtype)], carries)
+
+
+def _reduced_factors(description: Description, x: Tensor) -> list[Factor]:
+    return [dim for dim in description.inputs[x] if isinstance(dim, Factor) and dim.reduction]
 
 
 def _sum_dtype(x: Tensor, dtype: str | None) -> str:
@@ -101,7 +100,7 @@ def mean(
 ) -> Description:
     dtype = x.dtype if is_floating(x.dtype) else "float32"
     description = reduction(x, () if reduce_all else axis, keepdim, "avg", linear(x), dtype=dtype)
-    over = [dim for dim in description.inputs[x] if isinstance(dim, Factor) and dim.reduction]
+    over = _reduced_factors(description, x)
     count = product([factor.size for factor in over])
     if count < 0:
         return description._replace(gradient_whole=over)
@@ -116,7 +115,8 @@ def mean_all(x: Tensor) -> Description:
 
 def _by_own_kind(x: Tensor, axis: Sequence[int], keepdim: bool, kind: str) -> Description:
     # Tied extremes share the gradient, and a product's needs the other elements if one is 0.
-    return reduction(x, axis, keepdim, kind, commutes(kind, x), couples_gradient=True)
+    description = reduction(x, axis, keepdim, kind, commutes(kind, x))
+    return description._replace(gradient_whole=_reduced_factors(description, x))
 
 
 @rule("ReductionMaxInferSpmdDynamic", "ReductionAmaxInferSpmd", grad=_GRAD)
@@ -150,14 +150,33 @@ def reduce_any(x: Tensor, axis: Sequence[int] = (), keepdim: bool = False) -> De
     return reduction(x, axis, keepdim, "any", commutes("any", x), dtype="bool")
 
 
-@rule("LogSumExpInferSpmd", "FrobeniusNormInferSpmd", grad=("LogSumExpGradInferSpmd", _GRAD))
+def _given_out(
+    x: Tensor, axis: Sequence[int] = (), keepdim: bool = False, reduce_all: bool = False
+) -> Description:
+    """Once the output is known, these gradients are pointwise, as that of a sum is."""
+    return reduction(x, () if reduce_all else axis, keepdim, "sum")
+
+
+@rule(
+    *("LogSumExpInferSpmd", "FrobeniusNormInferSpmd"),
+    grad=("LogSumExpGradInferSpmd", _GRAD),
+    backward=_given_out,
+)
 def inseparable(
     x: Tensor, axis: Sequence[int] = (), keepdim: bool = False, reduce_all: bool = False
 ) -> Description:
     return reduction(x, () if reduce_all else axis, keepdim, None)
 
 
-@rule("PNormInferSpmd", grad="PNormGradInferSpmd")
+def _p_norm_given_out(
+    x: Tensor, porder: float, axis: int, keepdim: bool, asvector: bool
+) -> Description:
+    if porder in (inf, -inf):  # tied extremes share the gradient
+        return reduction(x, () if asvector else [axis], keepdim, None)
+    return _given_out(x, [axis], keepdim, asvector)
+
+
+@rule("PNormInferSpmd", grad="PNormGradInferSpmd", backward=_p_norm_given_out)
 def p_norm(
     x: Tensor,
     porder: float = 2.0,
@@ -168,7 +187,7 @@ def p_norm(
 ) -> Description:
     # Only these orders take no root, so that the shards' norms combine.
     kind = {0.0: "sum", 1.0: "sum", inf: "max", -inf: "min"}.get(porder)
-    return reduction(x, () if asvector else [axis], keepdim, kind, couples_gradient=kind != "sum")
+    return reduction(x, () if asvector else [axis], keepdim, kind)
 
 
 @rule("SquaredL2NormInferSpmd", grad="SquaredL2NormGradInferSpmd")
