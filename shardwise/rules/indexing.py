@@ -21,7 +21,7 @@ from shardwise.engine import (
     whole,
 )
 from shardwise.errors import ShardingError
-from shardwise.rules.common import X_LIKE_OUT, at_least, known, one_of, some
+from shardwise.rules.common import X_LIKE_OUT, at_least, one_of, some
 
 
 def _lookup(ids: Tensor, weight: Tensor, splits_rows: bool) -> tuple[Description, Factor]:
@@ -141,8 +141,8 @@ def _beside(x: Tensor, index: Tensor, axis: int) -> tuple[list[Dim], list[Dim]]:
     for at, (size, picks) in enumerate(zip(x.shape, index.shape)):
         if at != axis and picks > size > 1:
             raise ShardingError(f"{index} must be no longer than {x}, except along axis {axis}")
-        paired = at != axis and (size == picks or size < 0 or picks < 0)
-        x_dims.append(free(known(size, picks)) if paired else whole(size))
+        paired = at != axis and size == picks
+        x_dims.append(free(size) if paired else whole(size))
         index_dims.append(x_dims[-1] if paired else whole(picks))
     return x_dims, index_dims
 

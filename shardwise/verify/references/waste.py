@@ -1,5 +1,7 @@
 """Why some built-in rules reshard inputs that could have stayed."""
 
+import math
+
 from shardwise.verify.reference import Move, accept_waste
 
 __all__: list[str] = []
@@ -133,4 +135,9 @@ accept_waste(
     reason="The classes are whole even without the softmax. c_softmax_with_cross_entropy shards "
     "them.",
     when=lambda move: _gathers(move) and not move.call.use_softmax,
+)
+accept_waste(
+    "p_norm_grad",
+    reason="Under an infinite order, a kernel may share the gradient among tied extremes.",
+    when=lambda move: _gathers(move) and math.isinf(move.call.porder),
 )
