@@ -51,6 +51,7 @@ class Propagation:
             if program.readers[name] or name in fixed
         }
         self._pinned = [tuple([n in self._parameters for n in t.inputs]) for t in program.tasks]
+        self._stay_whole = self._on_the_way_to_no_rule()
         self._choose, self._wants = cache(self._choice), cache(_wants)
         self._sweep_forward()
         while self._sweep_in_reverse() | self._look_ahead():
@@ -66,6 +67,15 @@ class Propagation:
         values = self._program.graph.values
         inputs = [spec for name, spec in self._sources.items() if values[name].role == "input"]
         return frozenset(axis for spec in inputs if spec.ndim > 1 for axis in spec.dims[0])
+
+    def _on_the_way_to_no_rule(self) -> set[str]:
+        """Values that an op without a rule will need whole, before any layer has used them."""
+        names: set[str] = set()
+        for task, pinned in zip(reversed(self._program.tasks), reversed(self._pinned)):
+            has_rule = task.call.op is not None and not task.call.op.is_default
+            if not has_rule or not (any(pinned) or names.isdisjoint(task.outputs)):
+                names.update(task.inputs)
+        return names
 
     def _sweep_forward(self) -> None:
         fixed, entering, goal_of = self._annotations.values, self._annotations.entering, self._goals
@@ -85,6 +95,7 @@ class Propagation:
                 if reads and spec not in copies[name]:
                     copies[name] += (spec,)
             for name, layouts in zip(task.outputs, made):
+                layouts = layouts[-1:] if name in self._stay_whole else layouts
                 copies[name] = (fixed[name],) if name in fixed else layouts
 
     def _choice(

@@ -6,7 +6,7 @@ from math import gcd, prod
 
 from shardwise import dtypes
 from shardwise.cuts import mesh_axes
-from shardwise.plan.accounting import Outline, value_of
+from shardwise.plan.accounting import Outline, reads, value_of
 from shardwise.plan.graph import names_in
 from shardwise.plan.model import Compute, Move, PlanWarning
 from shardwise.plan.patterns import folded
@@ -30,6 +30,7 @@ def warnings_of(outline: Outline, program: Program) -> list[PlanWarning]:
         *_unused_axes(outline),
         *_empty_shards(outline),
         *_lost_shardings(program, forward),
+        *_single_heads(outline, forward),
         *_gathered_outputs(program, forward),
         *_replicated_parameters(outline),
     ]
@@ -141,16 +142,40 @@ def _indivisible(task: Task, source: TensorSpec, dim: int) -> tuple[str, str] | 
     ]
     if not starting_there:
         return None
-    sizes = source.mesh.axes
-    units = gcd(before[dim], starting_there[0])
-    count = prod(sizes[axis] for axis in source.dims[dim])
-    if units % count == 0:
+    units, axes = gcd(before[dim], starting_there[0]), source.dims[dim]
+    if units % prod(source.mesh.axes[axis] for axis in axes) == 0:
         return None
-    axes = " x ".join(f"{axis}={sizes[axis]}" for axis in source.dims[dim])
+    return "indivisible", _does_not_divide(task.node.op, task.call.outputs[0], units, axes)
+
+
+def _single_heads(outline: Outline, moves: list[Move]) -> Iterator[PlanWarning]:
+    """An axis becomes 1 x n for free, but is then cut inside that one unit, and moves later on."""
+    moved: Counter[tuple[str, tuple[str, ...]]] = Counter()
+    for move in moves:
+        for part in move.route.collectives:
+            if part.reduction is None:
+                moved[move.module, part.mesh_axes] += part.bytes
+    for step in outline.steps:
+        if not isinstance(step, Compute) or step.op != "reshape" or step.result is None:
+            continue
+        before, after = step.result.inputs.x, step.result.outputs.out
+        if before.ndim and after.shape == (*before.shape[:-1], 1, before.shape[-1]):
+            axes, name = after.dims[-1], reads(step)[0]
+            if size := moved[step.module, axes]:
+                message = (
+                    f"{step.module or 'the model'}: the parts of {name}, {before}, are exchanged "
+                    f"({size_text(size)}), as {_does_not_divide('reshape', after, 1, axes)}"
+                )
+                yield PlanWarning("indivisible", message, step.module, name, size, step.op)
+
+
+def _does_not_divide(op: str, made: TensorSpec, units: int, axes: tuple[str, ...]) -> str:
+    sizes = [made.mesh.axes[axis] for axis in axes]
+    named = " x ".join(f"{axis}={size}" for axis, size in zip(axes, sizes))
     working = [str(size) for size in range(1, min(units, 1024) + 1) if units % size == 0]
-    return "indivisible", (
-        f"{task.node.op} makes it {list(after)}, and {units} does not divide by {count} ({axes}); "
-        f"sizes of {' x '.join(source.dims[dim])} that work: {', '.join(working)}"
+    return (
+        f"{op} makes it {list(made.shape)}, and {units} does not divide by {prod(sizes)} "
+        f"({named}); sizes of {' x '.join(axes)} that work: {', '.join(working)}"
     )
 
 

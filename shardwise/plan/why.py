@@ -99,10 +99,13 @@ class _Trace:
         else:
             yield f"  {step.source}: {step.route.source} becomes {step.route.target}"
             yield f"  because: {step.reason}"
-            yield from self._rule(next(iter(self._readers[step.target]), None))
-            held = [step.source]
+            reader = next(iter(self._readers[step.target]), None)
+            yield from self._rule(reader)
+            # The reader's other operands may be what claims the mesh axis.
+            held = [step.source, *(reads(reader) if reader else ())]
         for axis in axes:
-            for name in [name for name in held if axis in used_axes(self._plan.specs[name])][:1]:
+            having = [name for name in held if axis in used_axes(self._plan.specs[name])]
+            for name in [name for name in having if name != tensor][:2]:
                 yield from self._axis(name, axis)
 
     def _origin(self, name: str) -> str:

@@ -126,6 +126,19 @@ def test_a_split_across_shards_suggests_strides():
     assert make_plan(graph, X, Layout(parameters={"w": [None, [5, "x"]]})).collectives == ()
 
 
+@pytest.mark.parametrize(("heads", "working"), [(1, "1"), (2, "1, 2"), (10, "1, 2, 5, 10")])
+def test_heads_that_the_mesh_does_not_divide(heads, working):
+    graph = chain()
+    with graph.module("attention"):
+        weights = graph.call("softmax", graph.call("reshape", "matmul", [8, heads, -1]))
+    graph.output(graph.call("multiply", weights, graph.parameter("gain", ())), "z")
+    warning = only_warning(graph, Layout(parameters={"w": [None, "x"]}))
+    assert (warning.kind, warning.module) == ("indivisible", "attention")
+    assert warning.message.endswith(
+        f"{heads} does not divide by 4 (x=4); sizes of x that work: {working}"
+    )
+
+
 @pytest.fixture(scope="module")
 def plan():
     layout = Layout(inputs={"x": ["dp", ...]}, parameters={"*.up.weight": [None, "tp"]})
@@ -153,6 +166,14 @@ def test_why_explains_a_collective_by_number_module_or_kind(plan):
     assert plan.why("0") == text
     assert plan.why("layers.0.down").startswith(text)
     assert plan.why("all_reduce").startswith(text)
+
+
+def test_why_names_both_annotations_of_a_conflict():
+    layout = Layout(inputs={"x": [None, "x", None]}, parameters={"*.up.weight": [None, "x"]})
+    text = make_plan(mlp(), X, layout).why(0)
+    assert text.startswith("collective 0: all_gather over x")
+    assert "annotated by inputs 'x'" in text
+    assert "annotated by parameters '*.up.weight'" in text
 
 
 def test_why_refuses_what_the_plan_lacks(plan):

@@ -225,6 +225,16 @@ def test_the_batch_is_sharded_again_after_an_op_that_needs_it_whole():
     assert texts(plan, plan.outputs["y"]) == ["f32[8@x, 4]"]
 
 
+def test_the_batch_stays_whole_between_ops_without_a_rule():
+    graph = Graph()
+    value = graph.input("x", (8, 4))
+    for _ in range(2):
+        value = graph.call("tanh", *graph.opaque("custom", [value], [((8, 4), "float32")]))
+    graph.output(value, "y")
+    plan = make_plan(graph, X, Layout(inputs={"x": ["x", None]}))
+    assert (kinds(plan), texts(plan, plan.outputs["y"])) == (["all_gather"], ["f32[8@x, 4]"])
+
+
 def test_statistics_of_a_sharded_batch_are_exchanged_and_update_their_buffers():
     graph = Graph()
     mean, variance = graph.buffer("mean", (3,)), graph.buffer("variance", (3,))

@@ -1,5 +1,6 @@
 # Tensor parallelism, with the activations between blocks sharded on the sequence. Each all-reduce
-# becomes a reduce-scatter after a block and an all-gather before the next.
+# becomes a reduce-scatter after a block and an all-gather before the next. Attention's output is
+# annotated, and the feed-forward block follows, as it is added to that.
 version: 1
 extends: tensor-parallel
 
@@ -7,22 +8,22 @@ when:
   # Llama and its kin, and ViT
   "*.q_proj":
     modules:
-      "*.{o_proj,out_proj,down_proj,fc2}": {output: [dp, tp, null]}
+      "*.{o,out}_proj": {output: [dp, tp, null]}
 
   # GPT-2
   "*.attn.c_attn":
     modules:
-      "*.{attn,mlp}.c_proj": {output: [dp, tp, null]}
+      "*.attn.c_proj": {output: [dp, tp, null]}
 
   # BERT
   "*.attention.self.query":
     modules:
-      "*.output.dense": {output: [dp, tp, null]}
+      "*.attention.output.dense": {output: [dp, tp, null]}
 
   # T5
   "*.DenseReluDense":
     modules:
-      "*{Attention.o,DenseReluDense.wo}": {output: [dp, tp, null]}
+      "*Attention.o": {output: [dp, tp, null]}
 
   "*.{embed_tokens,wte,word_embeddings}":
     modules:
