@@ -11,6 +11,7 @@ from shardwise.cli import main  # noqa: E402
 from shardwise.plan import Graph  # noqa: E402
 from shardwise.plan.frontend import from_config, load_model  # noqa: E402
 from shardwise.plan.frontend.huggingface import build_model, load_config  # noqa: E402
+from shardwise.plan.frontend.loading import model_kind  # noqa: E402
 from tests.frontend.models import small_config  # noqa: E402
 
 
@@ -82,3 +83,11 @@ def test_an_image_model_has_no_seq():
 def test_a_folder_needs_a_config(tmp_path):
     with pytest.raises(ShardingError, match=r"the folder has no config\.json"):
         load_model(tmp_path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_config_saved_on_windows_is_read(tmp_path, encoding):
+    path = tmp_path / "small.json"
+    path.write_text(small_config("gpt2").to_json_string(), encoding, newline="\r\n")
+    assert model_kind(path) == "config"
+    assert load_config(path).n_embd == 32

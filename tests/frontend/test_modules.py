@@ -20,6 +20,15 @@ from tests.frontend.agreement import Function, assert_agrees, without_rule  # no
 Pair = namedtuple("Pair", "low high")
 
 
+@torch.library.custom_op("frontend_tests::count_calls", mutates_args=["count"])
+def count_calls(x: torch.Tensor, count: torch.Tensor) -> torch.Tensor:
+    count += 1
+    return x.clone()
+
+
+count_calls.register_fake(lambda x, count: torch.empty_like(x))
+
+
 class Nested(nn.Module):
     def __init__(self):
         super().__init__()
@@ -157,7 +166,15 @@ def test_an_expansion_that_disagrees_with_pytorch_is_not_used(monkeypatch):
     [
         (lambda x: x[x > 0], "size of the result of aten.index.Tensor in 0 depends on the data"),
         (lambda x: x + 1 if x.sum() > 0 else x, "torch.export cannot trace Sequential"),
-        (lambda x: torch._foreach_add_([x], 1) and x, "_foreach_add_.Scalar in 0 returns nothing"),
+        (
+            lambda x: torch._foreach_add_([x], 1) and x,
+            "_foreach_add_.Scalar in 0 may change tensors",
+        ),
+        (lambda x: count_calls(x, x.clone()), "count_calls.default in 0 may change tensors"),
+        (
+            lambda x: x.clone().view(torch.int32).add_(1),
+            "float32 tensor through a view of it as int32",
+        ),
     ],
 )
 def test_what_cannot_be_planned_is_refused(function, message):
@@ -166,7 +183,7 @@ def test_what_cannot_be_planned_is_refused(function, message):
 
 
 def test_the_wrong_kind_of_model_is_refused():
-    with pytest.raises(TypeError, match="must be a torch.nn.Module"):
+    with pytest.raises(TypeError, match=r"must be a torch\.nn\.Module"):
         from_module("model.pt2")
     with pytest.raises(TypeError, match="use from_module"):
         from_exported(nn.ReLU())

@@ -26,6 +26,7 @@ def traced(case):
 
 
 @each_case
+@pytest.mark.filterwarnings("ignore:Using padding")
 def test_values_and_gradients_are_pytorchs(case):
     args, imported = traced(case)
     assert_agrees(Function(case), args, imported=imported, tolerance=1e-7)

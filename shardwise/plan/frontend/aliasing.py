@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
 
+from shardwise.errors import ShardingError
 from shardwise.plan.frontend.builder import Builder, Tensor
 from shardwise.plan.frontend.program import Call, Ref
 
@@ -66,6 +67,11 @@ class Cell:
 
 def _put_back(b: Builder, whole: Tensor, take: Callable[[Tensor], Tensor], part: Tensor) -> Tensor:
     """`whole`, with `part` in the place that `take` views."""
+    if part.dtype != whole.dtype:
+        raise ShardingError(
+            f"{b.module or 'the top module'} writes to a {whole.dtype} tensor through a view "
+            f"of it as {part.dtype}, which cannot be planned; write to a copy"
+        )
     stand_in = Tensor(whole.shape, whole.dtype)
     view = take(stand_in)
     if view is stand_in:

@@ -10,6 +10,7 @@ from typing import Any
 from shardwise import dtypes
 from shardwise.mesh import Mesh
 from shardwise.plan.graph import Graph, map_slot, names_in
+from shardwise.spec import TensorSpec
 
 _ONE_DEVICE = Mesh(device=1)
 
@@ -81,7 +82,7 @@ class Builder:
             )
             for argument, given in zip(entry.schema.args, bound)
         ]
-        results = []
+        results: list[TensorSpec] = []
         for slot in entry.infer(specs, _ONE_DEVICE).outputs:
             results += slot if isinstance(slot, tuple) else [] if slot is None else [slot]
         if results[0].shape is None or -1 in results[0].shape:

@@ -106,7 +106,9 @@ def _block(module: Any, scope: str) -> Block:
             arguments = {name: argument(given[name]) for name in names if name in given}
             path = module_path([path for path, _ in node.meta.get("nn_module_stack", {}).values()])
             results = () if held[node] is None else tuple(_flat([held[node]]))
-            calls.append(Call(node.name, _op_name(node.target), arguments, results, path))
+            changes = _written_arguments(node.target) & arguments.keys()
+            op = _op_name(node.target)
+            calls.append(Call(node.name, op, arguments, results, path, frozenset(changes)))
     return Block(tuple(inputs), tuple(calls), tuple(outputs))
 
 
@@ -121,6 +123,12 @@ def _argument_names(node: Any) -> list[str]:
     if isinstance(node.target, torch._ops.OpOverload):
         return [argument.name for argument in node.target._schema.arguments]
     return [*map(str, range(len(node.args))), *node.kwargs]
+
+
+def _written_arguments(target: Any) -> set[str]:
+    if not isinstance(target, torch._ops.OpOverload):
+        return set()
+    return {argument.name for argument in target._schema.arguments if argument.is_write}
 
 
 def _described(name: str, example: Any) -> Any:

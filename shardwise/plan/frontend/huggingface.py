@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from inspect import signature
 from os import PathLike, fspath
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from shardwise import dtypes
@@ -44,10 +47,10 @@ def from_config(
     `config` is a config object, a folder, a config.json or a hub name. With `train`, dropout is
     on and the graph ends in the model's own loss.
     """
+    if isinstance(config, str | PathLike):
+        config = load_config(config)  # first, so that a missing extra is named as `hf`
     import torch
 
-    if isinstance(config, str | PathLike):
-        config = load_config(config)
     with torch.device("meta"):
         model = build_model(config, dtype=dtype, train=train)
         inputs = example_inputs(model, batch=batch, seq=seq, labels=train)
@@ -65,8 +68,8 @@ def load_config(name: str | PathLike[str]) -> Any:
     if Path(name).is_dir() and not Path(name, "config.json").is_file():
         raise ShardingError(f"{name}: the folder has no config.json")
     try:
-        with _quiet():
-            return transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        with _quiet(), _in_plain_utf8(name) as readable:
+            return transformers.AutoConfig.from_pretrained(readable, trust_remote_code=False)
     except Exception as error:  # each config class has checks of its own
         if "trust_remote_code" in str(error):
             raise ShardingError(
@@ -77,10 +80,21 @@ def load_config(name: str | PathLike[str]) -> Any:
         raise ShardingError(f"{name}: cannot read {what}: {summary(error)}") from error
 
 
+@contextmanager
+def _in_plain_utf8(name: str) -> Iterator[str]:
+    """The name, or a copy of a config that a Windows editor saved, which transformers refuses."""
+    path = Path(name, "config.json") if Path(name).is_dir() else Path(name)
+    content = path.read_bytes() if path.is_file() else b""
+    if (encoding := json.detect_encoding(content)) == "utf-8":
+        yield name
+        return
+    with TemporaryDirectory() as folder:
+        Path(folder, "config.json").write_text(content.decode(encoding), encoding="utf-8")
+        yield folder
+
+
 def build_model(config: Any, *, dtype: str | None = None, train: bool = False) -> Any:
     """A model with fresh weights, on the default device. The config is left unchanged."""
-    from copy import deepcopy
-
     import torch
 
     model_class = _model_class(config)

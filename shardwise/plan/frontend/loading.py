@@ -27,7 +27,7 @@ _KINDS = "a saved graph, a .pt2 file, or a Hugging Face folder, config.json or h
 
 
 def model_kind(model: str | PathLike[str]) -> str:
-    """ "graph" for a saved graph, "pt2" for an exported program, "config" for Hugging Face's."""
+    """What the model is: "graph" (saved), "pt2" (exported) or "config" (Hugging Face's)."""
     name, path = fspath(model), Path(model)
     if name and path.is_dir():
         return "config"
@@ -38,8 +38,9 @@ def model_kind(model: str | PathLike[str]) -> str:
     if path.suffix == ".pt2" or zipfile.is_zipfile(path):
         return "pt2"
     with path.open("rb") as file:
-        if not file.read(4096).removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{"):
-            raise ShardingError(f"{name}: this is not a model; give {_KINDS}")
+        start = file.read(4096)  # enough to turn a file of weights away without reading it all
+    if not start.decode(json.detect_encoding(start), "replace").lstrip().startswith("{"):
+        raise ShardingError(f"{name}: this is not a model; give {_KINDS}")
     try:
         document = json.loads(path.read_bytes())
     except json.JSONDecodeError as error:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache, partial
-from inspect import signature
+from functools import partial
 from typing import Any
 
 from shardwise import dtypes
@@ -30,7 +29,6 @@ UPDATE = "update:"  # labels the new value of a tensor that is changed in place,
 
 _GRAD_MODE = "higher_order.wrap_with_set_grad_enabled"
 _AUTOCAST = "higher_order.wrap_with_autocast"  # its casts show in the results' dtypes
-_signature = cache(signature)
 
 
 def lower(program: Program, name: str) -> tuple[Graph, dict[str, str]]:
@@ -93,10 +91,7 @@ class _Lowering:
             elif any(call.results):
                 self._run_call(call, with_gradients)
             elif not call.results and call.op not in CHECKS:
-                raise ShardingError(
-                    f"{_where(call)} returns nothing, so what it changes is unknown; export the "
-                    "model and call run_decompositions({}) on it, which makes every op return that"
-                )
+                raise _hidden_change(call)
 
     def _run_block(self, call: Call, with_gradients: bool) -> None:
         given = list(call.arguments.values())
@@ -120,6 +115,8 @@ class _Lowering:
         changed = "out" if "out" in arguments else first if functional != call.op else None
         if changed and not changes_view and results[0] is not None:
             updates[changed] = results[0]
+        if call.changes - {changed}:
+            raise _hidden_change(call)
         with self._expanding(call):
             for name, tensor in updates.items():
                 cell = self._cells[call.arguments[name].name]
@@ -143,9 +140,11 @@ class _Lowering:
     def _take_view(
         self, call: Call, arguments: dict[str, Any], with_gradients: bool, at: int, base: Tensor
     ) -> Tensor:
-        retyped = tuple(ref and ref._replace(dtype=base.dtype) for ref in call.results)
-        arguments = arguments | {next(iter(arguments)): base}
-        view = self._expand(call._replace(results=retyped), arguments, with_gradients)[0][at]
+        first = next(iter(arguments))
+        if base.dtype != arguments[first].dtype:  # the view is taken of the elements' positions
+            retyped = tuple(ref and ref._replace(dtype=base.dtype) for ref in call.results)
+            call = call._replace(results=retyped)
+        view = self._expand(call, arguments | {first: base}, with_gradients)[0][at]
         assert view is not None
         return view
 
@@ -170,7 +169,7 @@ class _Lowering:
         with self._expanding(call):
             try:
                 results = self._mapped(call, arguments)
-            except (Unmappable, ShardingError) as error:
+            except (Unmappable, ShardingError, TypeError) as error:  # or our op refuses the call
                 b.updates.clear()
                 tensors, text = opaque.stored(arguments)
                 wanted = [(ref.shape, ref.dtype) for ref in call.results if ref]
@@ -190,10 +189,6 @@ class _Lowering:
             for item in given if isinstance(given, list) else [given]:
                 if isinstance(item, Symbol):
                     raise Unmappable(f"an argument is {item.name}")
-        try:
-            _signature(expansion).bind(self.builder, first[1], **keywords)
-        except TypeError as error:
-            raise Unmappable(f"its arguments are not the known ones ({error})") from None
         made = expansion(self.builder, first[1], **keywords)
         results: list[Tensor | None] = [made] if isinstance(made, Tensor) else list(made)
         results += [None] * (len(call.results) - len(results))
@@ -244,6 +239,13 @@ def _used_names(program: Program) -> set[str]:
         for given in call.arguments.values():
             used += given.outputs if isinstance(given, Block) else [given]
     return {ref.name for ref in refs_in(used)}
+
+
+def _hidden_change(call: Call) -> ShardingError:
+    return ShardingError(
+        f"{_where(call)} may change tensors that it does not return; export the model and call "
+        "run_decompositions({}) on the program, which makes every op return what it changes"
+    )
 
 
 def _where(call: Call) -> str:

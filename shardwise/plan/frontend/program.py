@@ -37,6 +37,7 @@ class Call(NamedTuple):
     arguments: Mapping[str, Any]  # by the schema's names, in its order; defaults may be left out
     results: tuple[Ref | None, ...]  # flat; None for a result that is not a tensor
     module: str
+    changes: frozenset[str] = frozenset()  # the arguments that it writes to, where that is known
 
 
 class Block(NamedTuple):

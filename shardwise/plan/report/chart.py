@@ -4,7 +4,7 @@ import json
 
 from shardwise.plan.model import Plan
 from shardwise.plan.report.markup import Markup, tag
-from shardwise.plan.report.units import size_text
+from shardwise.plan.units import size_text
 
 _MOST_COLUMNS = 600
 _HEIGHT = 1000  # of the drawing, which the page stretches

@@ -9,11 +9,12 @@ from shardwise.plan.report.folding import Layer, layer_of, layers_of
 from shardwise.plan.report.markup import Markup, table, tag
 from shardwise.plan.report.tiles import glyph, picture
 from shardwise.plan.report.totals import counted
-from shardwise.plan.report.units import size_text, time_text
+from shardwise.plan.report.units import time_text
 from shardwise.plan.specs import local_bytes
+from shardwise.plan.units import size_text
 from shardwise.spec import TensorSpec
 
-_GIVEN = "Parameters, buffers and inputs"
+_GIVEN = "state and inputs"
 
 
 class _Tensor(NamedTuple):

@@ -11,7 +11,8 @@ from shardwise.plan.report.folding import Row
 from shardwise.plan.report.layer_list import LayerList
 from shardwise.plan.report.markup import Content, Markup, table, tag
 from shardwise.plan.report.totals import counted
-from shardwise.plan.report.units import link_text, size_text, time_text
+from shardwise.plan.report.units import link_text, time_text
+from shardwise.plan.units import size_text
 
 _COSTLIEST = 10
 

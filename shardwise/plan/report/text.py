@@ -7,7 +7,8 @@ from shardwise.plan.model import Plan
 from shardwise.plan.report import totals
 from shardwise.plan.report.folding import layers_of
 from shardwise.plan.report.totals import counted
-from shardwise.plan.report.units import link_text, size_text, time_text
+from shardwise.plan.report.units import link_text, time_text
+from shardwise.plan.units import size_text
 
 _WIDTH = 100
 

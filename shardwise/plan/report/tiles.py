@@ -7,8 +7,8 @@ from typing import NamedTuple
 from shardwise.cuts import piece_count, pieces
 from shardwise.plan.report.markup import Markup, tag
 from shardwise.plan.report.totals import counted
-from shardwise.plan.report.units import size_text
 from shardwise.plan.specs import local_bytes
+from shardwise.plan.units import size_text
 from shardwise.spec import TensorSpec
 
 _COLOURS = 8  # as in page.css
@@ -88,7 +88,7 @@ def glyph(spec: TensorSpec, name: str) -> Markup:
     """A thumbnail of the tiles, as an SVG symbol."""
     down, across = _sides(spec)
     rows = [band(spec, down, at) for at in range(min(_count(spec, down), 4))]
-    columns = [band(spec, across, at) for at in range(min(_count(spec, across), 8))]
+    columns = [band(spec, across, at) for at in range(min(_count(spec, across), _MOST_COLUMNS))]
     width, height = 40 / len(columns), 20 / len(rows)
     cells = [
         tag(

@@ -1,4 +1,4 @@
-"""Sizes, times and rates, as people write them."""
+"""Times and rates as people write them, and the options that have units."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -6,6 +6,7 @@ from math import isfinite
 
 from shardwise.errors import ShardingError, did_you_mean
 from shardwise.mesh import Mesh
+from shardwise.plan.units import three_digits
 from shardwise.resharding import Link
 
 _SIZES = {
@@ -20,25 +21,13 @@ _RATES = {f"{unit}/s": size for unit, size in _SIZES.items()} | {
 _QUANTITY = re.compile(r"\s*((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(\S*)\s*")
 
 
-def size_text(size: float) -> str:
-    for unit in "B", "KiB", "MiB", "GiB":
-        if size < 1024:
-            return f"{_three_digits(size)} {unit}"
-        size /= 1024
-    return f"{_three_digits(size)} TiB"
-
-
 def time_text(seconds: float) -> str:
     unit = "s" if seconds >= 1 or not seconds else "ms" if seconds >= 1e-3 else "us"
-    return f"{_three_digits(seconds / _TIMES[unit])} {unit}"
+    return f"{three_digits(seconds / _TIMES[unit])} {unit}"
 
 
 def link_text(link: Link) -> str:
-    return f"{time_text(link.latency)}, {_three_digits(link.bandwidth / 1e9)} GB/s"
-
-
-def _three_digits(number: float) -> str:
-    return f"{number:.3g}" if number < 100 else f"{number:,.0f}"
+    return f"{time_text(link.latency)}, {three_digits(link.bandwidth / 1e9)} GB/s"
 
 
 def read_size(text: str, option: str) -> int:

@@ -236,6 +236,8 @@ def functional_name(op: str) -> str:
     """The plain form of an in-place op, such as `aten.add_.Tensor`. Any other op is its own."""
     namespace, _, rest = op.partition(".")
     name, _, overload = rest.partition(".")
+    if namespace != "aten":  # elsewhere, an underscore promises nothing
+        return op
     if name in ("__iand__", "__ior__", "__ixor__", "__ilshift__", "__irshift__"):
         return f"{namespace}.__{name[3:]}.{overload}"
     if name.endswith("_") and not name.endswith("__"):
