@@ -105,6 +105,8 @@ class Description(NamedTuple):
     priority: Sequence[Dim] = ()
     # Operands that shard one factor on different mesh axes both get their way.
     stacks: bool = False
+    # A mesh axis that only some inputs have, on an axis that cannot keep it, goes to another axis.
+    relocates: bool = False
     # Factors that are one stretch of memory, leading one first: it takes the axes the rest lose.
     runs: Sequence[Sequence[Factor]] = ()
     # Factors of different parts that are sharded alike all the same.
@@ -115,6 +117,8 @@ class Description(NamedTuple):
     local: Localize | None = None
     variant: Variant | None = None
     gradient_variant: Variant | None = None
+    # In the backward op, the forward tensors are heard before the gradients.
+    gradient_yields: bool = False
     # Factors that the backward op cannot have sharded, although the forward op can.
     gradient_whole: Sequence[Factor] = ()
     # Inputs that stay replicated, while each device reads only its slice.

@@ -101,8 +101,9 @@ def gradient_problem(
         for output, name in zip(schema.outputs, binding.differentiated)
     ]
     problem = Problem("gradient", description, mesh, inputs, outputs)
-    # Gradients go first, and tensors whose data need not move go last.
-    problem.voters = sorted(problem.operands, key=lambda o: (o not in gradients, o.use is UNREAD))
+    if not description.gradient_yields:
+        # Gradients go first, and tensors whose data need not move go last.
+        problem.voters = sorted(problem.voters, key=lambda o: (o not in gradients, o.use is UNREAD))
     problem.carries = [Carry([operand.key for operand in gradients], LINEAR_KINDS)]
     problem.priority = ()
     problem.variant = description.gradient_variant

@@ -24,8 +24,10 @@ def merge(problem: Problem, policy: Policy) -> Sharding:
         # A factor that was granted axes and then dropped may have kept them from another.
         claims = [claim for claim in claims if claim[0] in sharding or claim[0] not in granted]
         sharding = _granted(claims, problem, policy)
-    if sharding and problem.description.runs and policy.several_axes:
+    if sharding and problem.description.runs:
         _gather_on_leads(problem, sharding, sizes)
+    if problem.description.relocates and problem.direction == "forward" and not policy.claims:
+        _relocate(problem, sharding, sizes)
     return sharding
 
 
@@ -92,11 +94,8 @@ def _untaken(factor: Factor, held: Cuts, claimed: Cuts, sharding: Sharding) -> C
 
 def limit(factor: Factor, cuts: Cuts, problem: Problem, policy: Policy) -> str:
     """Why a factor that is not whole cannot be cut in this way; empty if it can."""
-    if len(cuts) > 1:
-        if not policy.several_axes:
-            return "may be sharded on one mesh axis only"
-        if is_strided(cuts) and not _takes_strides(factor, cuts, problem):
-            return "cannot be sharded in strides"
+    if len(cuts) > 1 and is_strided(cuts) and not _takes_strides(factor, cuts, problem):
+        return "cannot be sharded in strides"
     if not policy.variants and problem.variant and factor in problem.variant.over:
         return "cannot be sharded if each device runs the plain op"
     reduction = None if problem.direction == "gradient" else factor.reduction
@@ -167,6 +166,21 @@ def _gather_on_leads(problem: Problem, sharding: Sharding, sizes: Sizes) -> None
                 if lead.size < 0 or lead.size % piece_count(longer, sizes) or sizes[axis] == 1:
                     break
                 sharding[lead] = longer
+
+
+def _relocate(problem: Problem, sharding: Sharding, sizes: Sizes) -> None:
+    """Moving a mesh axis to another tensor axis is an all-to-all, which beats gathering."""
+    held = [sum(voter.given.cuts, ()) for voter in problem.voters]
+    kept = sum(sharding.values(), ())
+    for axis, count in sizes.items():
+        if axis in kept or not 0 < sum(axis in cuts for cuts in held) < len(held):
+            continue
+        for dim in problem.products[0].dims:
+            if isinstance(dim, Factor) and not (
+                dim.is_whole or dim in sharding or dim.size < count
+            ):
+                sharding[dim] = (axis,)
+                break
 
 
 def _until_unsharded(given: list[Cuts]) -> list[str]:

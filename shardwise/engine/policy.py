@@ -19,8 +19,6 @@ class Policy(NamedTuple):
     carries: bool = True
     # May a device run anything but the plain op?
     variants: bool = True
-    # May a factor be sharded on more than one mesh axis?
-    several_axes: bool = True
     # The last two are for the Paddle drop-in: problems are private.
     # Narrows the problem before it is solved.
     narrow: Callable[[Problem], None] | None = None

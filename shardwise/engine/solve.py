@@ -1,6 +1,5 @@
 """Solves a problem: the layout that each operand needs, and that each product has."""
 
-
 from shardwise.cuts import Cuts
 from shardwise.engine.compound import Sharding, cuts_of
 from shardwise.engine.factors import Dims, Factor, shape_of

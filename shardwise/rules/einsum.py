@@ -44,7 +44,8 @@ def einsum(x: Sequence[Tensor], equation: str) -> Description:
     inputs = {t: t.broadcast_to([factors[label] for label in term]) for t, term in zip(x, terms)}
     out = Out([factors[label] for label in result], reduce(promote, [t.dtype for t in x]))
     xshape = [Out([whole(0), *dims], shape_only=True) for dims in inputs.values()]
-    return Description(inputs, [out, [opaque(-1)] * len(x), xshape], [linear(t) for t in x])
+    caches, carries = [opaque(-1)] * len(x), [linear(tensor) for tensor in x]
+    return Description(inputs, [out, caches, xshape], carries, gradient_yields=True)
 
 
 def _labels(tensors: Sequence[Tensor], equation: str) -> tuple[list[list[str]], list[str]]:

@@ -84,7 +84,7 @@ def index_select(x: Tensor, index: Tensor, axis: int = 0) -> Description:
     dims = x.factors(whole=[axis])
     index_dims, picks = _picks(index)
     out = Out([*dims[:axis], *picks, *dims[axis + 1 :]])
-    return Description({x: dims, index: index_dims}, [out], [moves(x)])
+    return Description({x: dims, index: index_dims}, [out], [moves(x)], gradient_yields=True)
 
 
 @rule("GatherInferSpmdDynamic", "GatherInferSpmdBase", grad="GatherGradInferSpmd")
@@ -92,7 +92,7 @@ def gather(x: Tensor, index: Tensor, axis: int = 0) -> Description:
     # As in Paddle, the gradient gathers the picked rows rather than leave all of x_grad partial.
     description = index_select(x, index, axis)
     picks = [dim for dim in description.inputs[index] if isinstance(dim, Factor)]
-    return description._replace(gradient_whole=picks)
+    return description._replace(gradient_whole=picks, gradient_yields=False)
 
 
 def _depth(x: Tensor, index: Tensor) -> int:
@@ -180,4 +180,5 @@ def index_put(
     dims = x.factors(whole=range(depth))
     written = [*map(whole, shape_of(picks)), *dims[depth:]]
     inputs: dict[Tensor, Dims] = {x: dims, value: value.broadcast_to(written)}
-    return Description(inputs, [Out(dims)], [linear(x, value) if accumulate else moves(x, value)])
+    carry = linear(x, value) if accumulate else moves(x, value)
+    return Description(inputs, [Out(dims)], [carry], gradient_yields=True)

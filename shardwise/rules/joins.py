@@ -40,7 +40,7 @@ def concat(x: Sequence[Tensor], axis: int = 0) -> Description:
     axis = x[0].axis(axis)
     joined, pieces = _end_to_end([tensor.shape[axis] for tensor in x])
     inputs = {tensor: _with(dims, axis, piece) for tensor, piece in zip(x, pieces)}
-    return Description(inputs, [Out(_with(dims, axis, joined))], [moves(*x)])
+    return Description(inputs, [Out(_with(dims, axis, joined))], [moves(*x)], relocates=True)
 
 
 @rule("StackInferSpmd", grad="StackGradInferSpmd")

@@ -3,6 +3,7 @@
 from shardwise.dtypes import promote
 from shardwise.engine import (
     Description,
+    Factor,
     Out,
     Tensor,
     broadcast,
@@ -45,6 +46,10 @@ def matmul(
     )
 
 
+def _larger_first(first: Factor, second: Factor) -> tuple[Factor, Factor]:
+    return (first, second) if first.size >= second.size else (second, first)
+
+
 @rule("BmmInferSpmd", grad="BmmGradInferSpmd")
 def bmm(x: Tensor, y: Tensor) -> Description:
     x.expect_rank(3, 3)
@@ -52,7 +57,14 @@ def bmm(x: Tensor, y: Tensor) -> Description:
     b, m, n = free(known(x.shape[0], y.shape[0]), "b"), free(x.shape[1], "m"), free(y.shape[2], "n")
     k = reduced(x.shape[2], "sum", "k")
     inputs = {x: [b, m, k], y: [b, k, n]}
-    return Description(inputs, [Out([b, m, n])], [linear(x), linear(y)], stacks=True)
+    return Description(
+        inputs,
+        [Out([b, m, n])],
+        [linear(x), linear(y)],
+        priority=[b, *_larger_first(m, n), k],
+        stacks=True,
+        gradient_yields=True,
+    )
 
 
 @rule(
@@ -112,5 +124,6 @@ def linear_param_grad_add(
         {x: [*rows, k], dout: [*rows, n], dweight: [k, n], dbias: [n]},
         [Out([k, n], dtype, plus=dweight), Out([n], dtype, plus=dbias) if has_bias else None],
         [linear(dout)],
+        priority=_larger_first(k, n),
         stacks=True,
     )

@@ -187,4 +187,4 @@ def instance_norm(
 ) -> Description:
     x.expect_rank(2, 5)
     dims = x.factors(whole=range(2, x.rank))
-    return _normalised(x, dims, scale, bias, [dims[1]], dims[:2])
+    return _normalised(x, dims, scale, bias, [dims[1]], dims[:2])._replace(gradient_yields=True)

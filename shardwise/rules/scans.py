@@ -26,7 +26,7 @@ def cumsum(x: Tensor, axis: int = -1, flatten: bool = False, *_: object) -> Desc
 )
 def cumulative_extreme(x: Tensor, axis: int = -1, dtype: str | None = None) -> Description:
     dims = x.factors(whole=[x.axis(axis)])
-    return Description({x: dims}, [Out(dims), Out(dims, dtype or "int64")])
+    return Description({x: dims}, [Out(dims), Out(dims, dtype or "int64")], gradient_yields=True)
 
 
 @rule("ArgSortInferSpmd", grad="ArgSortGradInferSpmd", outputs="out indices")
@@ -46,7 +46,7 @@ def topk(x: Tensor, k: int = 1, axis: int = -1, *_: object) -> Description:
         raise ShardingError(f"k is {k}, but axis {axis} of {x} allows 0 to {size}")
     dims = x.factors(whole=[axis])
     top = [whole(k) if at == axis else factor for at, factor in enumerate(dims)]
-    return Description({x: dims}, [Out(top), Out(top, "int64")])
+    return Description({x: dims}, [Out(top), Out(top, "int64")], gradient_yields=True)
 
 
 @rule("NonZeroInferSpmd")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from shardwise.engine import Description, Out, Tensor, free, moves, rule, whole
+from shardwise.engine import Description, Dim, Out, Tensor, free, moves, rule, whole
 from shardwise.errors import ShardingError
 from shardwise.rules.common import at_least, of_length
 
@@ -55,14 +55,17 @@ def _sliced(
         of_length(argument, values, len(axes))
     if 0 in strides:
         raise ShardingError(f"strides is {list(strides)}, but no stride may be 0")
-    before = x.factors(whole=dropped)
-    after = list(before)
+    after = x.factors(whole=dropped)
+    before: list[Dim] = [*after]
     for axis, start, end, stride in zip(x.axes(axes, "axes"), starts, ends, strides):
         size = x.shape[axis]
         length = -1 if size < 0 else len(range(*slice(start, end, stride).indices(size)))
         if length == size > 1 and stride == 1:
             # Bounds are clamped, so bounds that take all of the axis take all of a shard.
             before[axis] = after[axis] = free(size, "uncut")
+        elif start == 0 and length > 1 and length * stride == size:
+            after[axis] = free(length, "uncut")  # the first of each group of `stride`
+            before[axis] = (after[axis], whole(stride))
         else:
             before[axis], after[axis] = whole(size), whole(length)
     for axis in dropped:
