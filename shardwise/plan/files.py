@@ -60,7 +60,7 @@ def reading(path: FilePath, kind: str, version: int) -> Iterator[dict[str, Any]]
         raise ShardingError(
             f"{name}: not a saved {kind}: its format is {found!r}, not 'shardwise-{kind}'"
         )
-    if document.get("version") != version:
+    if str(document.get("version")) != str(version):
         raise ShardingError(
             f"{name}: its version is {document.get('version')!r}, but this shardwise reads version "
             f"{version}; upgrade shardwise, or save the {kind} again"

@@ -1,11 +1,13 @@
 """A graph as JSON."""
 
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from shardwise.engine import Registry
 from shardwise.errors import ShardingError
 from shardwise.plan.files import FilePath, decoded, encoded, reading, typed, write_document
-from shardwise.plan.graph import Graph, Node, Value, names_in
+from shardwise.plan.graph import Graph, Node, Slot, Value, names_in
+from shardwise.schema import Argument, Output
 
 __all__: list[str] = []
 
@@ -48,7 +50,10 @@ def graph_from(document: dict[str, Any], registry: Registry | None) -> Graph:
     for entry in typed(document["nodes"], list, "nodes"):
         node = _node(entry)
         try:
-            _replay(graph, node, [computed[name] for name in names_in(node.outputs)])
+            outputs = node.outputs
+            if not node.is_opaque:
+                outputs = in_order(outputs, graph.op(node.op).schema.outputs)
+            _replay(graph, node, [computed[name] for name in names_in(outputs)])
         except (ShardingError, TypeError) as error:
             raise ShardingError(f"node {node.name!r}: {str(error).rstrip('.')}") from None
     for label, name in document["outputs"].items():
@@ -58,6 +63,11 @@ def graph_from(document: dict[str, Any], registry: Registry | None) -> Graph:
     for buffer, name in document["updates"].items():
         graph.update(buffer, name)
     return graph
+
+
+def in_order(slots: Mapping[str, Slot], fields: Iterable[Argument | Output]) -> dict[str, Slot]:
+    """Slots in the op's order, which a JSON object need not keep."""
+    return {field.name: slots[field.name] for field in fields}
 
 
 def _value(entry: dict[str, Any]) -> Value:

@@ -76,7 +76,8 @@ def _read_yaml(text: str, name: str) -> Any:
     import yaml
 
     try:
-        root = yaml.compose(text, yaml.SafeLoader)
+        # Text copied from a web page has spaces that do not break.
+        root = yaml.compose(text.replace("\N{NO-BREAK SPACE}", " "), yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         about_alias = "alias" in f"{error.context} {error.problem}"

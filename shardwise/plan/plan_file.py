@@ -15,7 +15,7 @@ from shardwise.plan.accounting import OPTIMIZER_STATES, Outline, completed, read
 from shardwise.plan.calls import POLICY
 from shardwise.plan.files import FilePath, decoded, encoded, reading, typed, write_document
 from shardwise.plan.graph import Graph, map_slot
-from shardwise.plan.graph_file import graph_document, graph_from
+from shardwise.plan.graph_file import graph_document, graph_from, in_order
 from shardwise.plan.model import Compute, Move, Plan, PlanWarning, Step
 from shardwise.resharding import Link, Resharding, make_step
 from shardwise.spec import TensorSpec
@@ -99,8 +99,15 @@ class _StepReader:
         if "route" in fields:
             return Move(**fields)._replace(route=self._route(fields))
         step = Compute(**decoded(fields))
-        result = None if fields["result"] is None else self._result(step, fields["result"])
-        return step._replace(result=result, unread=frozenset(step.unread))
+        step = step._replace(unread=frozenset(step.unread))
+        if fields["result"] is None:
+            return step
+        schema = self._graph.op(step.op).schema
+        return step._replace(
+            inputs=in_order(step.inputs, [each for each in schema.args if each.is_tensor]),
+            outputs=in_order(step.outputs, schema.outputs),
+            result=self._result(step, fields["result"]),
+        )
 
     def _route(self, fields: dict[str, Any]) -> Resharding:
         source = spec = self.specs[fields["source"]]

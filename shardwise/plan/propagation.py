@@ -8,6 +8,7 @@ aim their outputs at theirs. Demands only ever gain cuts, so the sweeps come to 
 from functools import cache
 
 from shardwise.plan.annotations import Annotations
+from shardwise.plan.batches import Batch, batch_axes, gathered_batch, needed_whole, restored
 from shardwise.plan.calls import Answer, Call, Specs
 from shardwise.plan.carrying import discounts
 from shardwise.plan.choice import Chooser, Goal, Operand, headed_for
@@ -18,7 +19,6 @@ from shardwise.plan.specs import (
     refined,
     resolved,
     sharding_axes,
-    with_cuts,
     without,
 )
 from shardwise.spec import TensorSpec
@@ -41,17 +41,19 @@ class Propagation:
             for name, value in values.items()
             if value.role != "activation"
         }
-        self._batch_axes = batch_axes = self._find_batch_axes()
+        inputs = [spec for name, spec in self._sources.items() if values[name].role == "input"]
+        self._batch_axes = batch_axes(inputs)
+        # A parameter that is sharded as the batch is, is only stored so, and is gathered for use.
         for name in self._parameters & fixed.keys():
-            if not batch_axes.isdisjoint(sharding_axes(fixed[name])):
-                self._sources[name] = without(fixed[name], batch_axes)
+            if not self._batch_axes.isdisjoint(sharding_axes(fixed[name])):
+                self._sources[name] = without(fixed[name], self._batch_axes)
         self._goals = {
             name: Goal(fixed.get(name, whole), name in fixed)
             for name, whole in program.whole.items()
             if program.readers[name] or name in fixed
         }
         self._pinned = [tuple([n in self._parameters for n in t.inputs]) for t in program.tasks]
-        self._stay_whole = self._on_the_way_to_no_rule()
+        self._needed_whole = needed_whole(program)
         self._choose, self._wants = cache(self._choice), cache(_wants)
         self._sweep_forward()
         while self._sweep_in_reverse() | self._look_ahead():
@@ -62,24 +64,10 @@ class Propagation:
         spec = self._annotations.values.get(name, self._sources[name])
         return fully_sharded(spec, self._annotations.storage_axes.get(name, ()))
 
-    def _find_batch_axes(self) -> frozenset[str]:
-        """A parameter that is sharded on these is only stored so, and is gathered for use."""
-        values = self._program.graph.values
-        inputs = [spec for name, spec in self._sources.items() if values[name].role == "input"]
-        return frozenset(axis for spec in inputs if spec.ndim > 1 for axis in spec.dims[0])
-
-    def _on_the_way_to_no_rule(self) -> set[str]:
-        """Values that an op without a rule will need whole, before any layer has used them."""
-        names: set[str] = set()
-        for task, pinned in zip(reversed(self._program.tasks), reversed(self._pinned)):
-            has_rule = task.call.op is not None and not task.call.op.is_default
-            if not has_rule or not (any(pinned) or names.isdisjoint(task.outputs)):
-                names.update(task.inputs)
-        return names
-
     def _sweep_forward(self) -> None:
         fixed, entering, goal_of = self._annotations.values, self._annotations.entering, self._goals
         copies: dict[str, Specs] = {name: (spec,) for name, spec in self._sources.items()}
+        gathered: dict[str, Batch] = {}  # the values that are whole only since the batch was
         self.answers = []
         for task, pinned in zip(self._program.tasks, self._pinned):
             held = [copies[name] for name in task.inputs]
@@ -87,16 +75,23 @@ class Propagation:
                 copies[name] += (spec,) * (spec not in copies[name])
                 held = [(spec,) if n == name else own for n, own in zip(task.inputs, held)]
             goals = tuple(map(goal_of.get, task.outputs))
-            answer, made = self._choose(
+            answer, batch = self._choose(
                 task.call, tuple(held), task.reads, task.may_carry, pinned, goals
             )
             self.answers.append(answer)
             for name, spec, reads in zip(task.inputs, answer.inputs, task.reads):
                 if reads and spec not in copies[name]:
                     copies[name] += (spec,)
-            for name, layouts in zip(task.outputs, made):
-                layouts = layouts[-1:] if name in self._stay_whole else layouts
-                copies[name] = (fixed[name],) if name in fixed else layouts
+            for name, spec in zip(task.outputs, answer.outputs):
+                copies[name] = (fixed.get(name, spec),)
+            if batch := batch or next(filter(None, map(gathered.get, task.inputs)), None):
+                for name in task.outputs:
+                    if name not in fixed:
+                        sliced = restored(copies[name][0], batch)
+                        if sliced == copies[name][0] or name in self._needed_whole:
+                            gathered[name] = batch
+                        else:
+                            copies[name] = (sliced, *copies[name])
 
     def _choice(
         self,
@@ -106,30 +101,15 @@ class Propagation:
         may_carry: _Flags,
         pinned: _Flags,
         goals: _Goals,
-    ) -> tuple[Answer, list[Specs]]:
-        """How the call runs, and the layouts in which each output is then at hand."""
+    ) -> tuple[Answer, Batch | None]:
+        """How the call runs, and the batch that it gathers, if it does."""
         operands = []
         for copies, is_read, carries, is_parameter in zip(held, reads, may_carry, pinned):
             given = next((copy for copy in copies if not copy.partial), copies[0])
             given = given if carries and is_read else resolved(given)
             operands.append(Operand(copies if is_read else (), given, is_parameter))
         answer = self._chooser.forward(call, operands, goals)
-        return answer, [
-            self._with_batch_restored(spec, operands, answer) for spec in answer.outputs
-        ]
-
-    def _with_batch_restored(
-        self, spec: TensorSpec, operands: list[Operand], answer: Answer
-    ) -> Specs:
-        """After a call that needs the whole batch, each device goes on with only its part."""
-        for (copies, given, _), required in zip(operands, answer.inputs):
-            if copies and spec.ndim and given.shape[:1] == spec.shape[:1] and not spec.partial:
-                lost = self._batch_axes - sharding_axes(required)
-                batch = without(given, sharding_axes(given) - lost).cuts[0]
-                sliced = refined(spec, with_cuts(spec, [batch, *spec.cuts[1:]]))
-                if sliced != spec:
-                    return sliced, spec
-        return (spec,)
+        return answer, gathered_batch(self._batch_axes, operands, answer.inputs)
 
     def _sweep_in_reverse(self) -> bool:
         """Renew the demands, and say whether any grew."""

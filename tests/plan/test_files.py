@@ -47,6 +47,13 @@ def test_a_loaded_plan_is_whole(tmp_path):
     assert_runs_as_on_one_device(loaded)
 
 
+def test_the_order_of_keys_does_not_matter(tmp_path):
+    plan, path = small_plan(), tmp_path / "plan.json"
+    plan.save(path)
+    path.write_text(json.dumps(json.loads(path.read_text()), sort_keys=True, indent=1))
+    assert vars(Plan.load(path)) | {"graph": None} == vars(plan) | {"graph": None}
+
+
 def test_the_file_lists_every_collective(tmp_path):
     plan = small_plan(mlp(3))
     plan.save(tmp_path / "plan.json")
