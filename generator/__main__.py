@@ -1,22 +1,52 @@
-"""`python -m generator`: `shardwise generate`, on the repository's own files unless told others."""
+"""`python -m generator`: `shardwise generate`, on the repository's own files unless told others.
 
+In a checkout, it also keeps the manual's table of ops current.
+"""
+
+import argparse
 import sys
 from os.path import relpath
 from pathlib import Path
 
 from shardwise.cli import main
 
-_HOME = Path(__file__).resolve().parent.parent
+from .catalog import render_catalog
+from .diagnostics import Report
+from .output import difference
+from .pipeline import analyse
+from .render import HOME
+
+_OPS, _BACKWARD, _PACKAGE, _CATALOG = (
+    relpath(HOME / name) for name in ("ops.yaml", "backward.yaml", "generated", "docs/ops.md")
+)
 
 
-def _defaults(given: list[str]) -> list[str]:
-    flags = {argument.partition("=")[0] for argument in given}
-    if "--ops" in flags:
-        return []
-    files = ["--ops", relpath(_HOME / "ops.yaml"), "--backward", relpath(_HOME / "backward.yaml")]
-    is_checkout = __package__ == "generator"
-    return [*files, "--out", relpath(_HOME / "generated")] if is_checkout else files
+def _run(arguments: list[str]) -> int:
+    parser = argparse.ArgumentParser(add_help=False)
+    parser.add_argument("--ops", nargs="*")
+    parser.add_argument("--out")
+    parser.add_argument("--check", action="store_true")
+    given, _ = parser.parse_known_args(arguments)
+    files = [] if given.ops else ["--ops", _OPS, "--backward", _BACKWARD]
+    if given.ops or given.out or __package__ != "generator":
+        return main(["generate", *files, *arguments])
+    status = main(["generate", *files, "--out", _PACKAGE, *arguments])
+    return status or _update_catalog(check=given.check)
+
+
+def _update_catalog(*, check: bool) -> int:
+    path = Path(_CATALOG)
+    text = render_catalog(analyse([Path(_OPS), Path(_BACKWARD)], [], Report(lenient=True)))
+    diff = difference(path, text)
+    if diff and check:
+        print(f"{diff}{path} does not match the YAML: generate it again")
+        return 1
+    if diff:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(text, encoding="utf-8", newline="\n")
+        print(f"updated {path}")
+    return 0
 
 
 if __name__ == "__main__":
-    sys.exit(main(["generate", *_defaults(sys.argv[1:]), *sys.argv[1:]]))
+    sys.exit(_run(sys.argv[1:]))

@@ -35,17 +35,19 @@ def with_manifest(files: Files) -> Files:
 
 def differences(directory: Path, files: Files) -> str:
     """A unified diff from what is on disk to what should be. Empty if they are the same."""
-    lines: list[str] = []
-    for name, text in files.items():
-        path = directory / name
-        found = _read(path)
-        if found is None:
-            lines.append(f"{path} is missing\n")
-        elif found != text:
-            old, new = (found + "\n").splitlines(True), (text + "\n").splitlines(True)
-            lines += difflib.unified_diff(old, new, f"{path} (on disk)", f"{path} (from the YAML)")
+    lines = [difference(directory / name, text) for name, text in files.items()]
     lines += [f"{path} is a stray file: move or delete it\n" for path in strays(directory, files)]
     return "".join(lines)
+
+
+def difference(path: Path, text: str) -> str:
+    found = _read(path)
+    if found is None:
+        return f"{path} is missing\n"
+    if found == text:
+        return ""
+    old, new = (found + "\n").splitlines(True), (text + "\n").splitlines(True)
+    return "".join(difflib.unified_diff(old, new, f"{path} (on disk)", f"{path} (from the YAML)"))
 
 
 def strays(directory: Path, files: Files) -> list[Path]:

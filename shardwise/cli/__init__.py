@@ -74,17 +74,20 @@ def _overview(given: list[str]) -> int:
     if given and not given[0].startswith("-"):
         hint = did_you_mean(given[0], _COMMANDS) or f" The commands are {', '.join(_COMMANDS)}."
         parser.error(f"there is no command {given[0]!r}.{hint}")
-    print(f"shardwise {_version()}" if parser.parse_args(given).version else parser.format_help())
+    if parser.parse_args(given).version:
+        print(f"shardwise {_version() or '(not installed)'}")
+    else:
+        parser.print_help()
     return 0
 
 
-def _version() -> str:
+def _version() -> str | None:
     from importlib.metadata import PackageNotFoundError, version
 
     try:
         return version("shardwise")
     except PackageNotFoundError:
-        return "(not installed)"
+        return None
 
 
 def _missing_package(command: str, error: ModuleNotFoundError) -> str:
@@ -95,4 +98,7 @@ def _missing_package(command: str, error: ModuleNotFoundError) -> str:
     if not extras:
         return str(error)
     extra = command if command in extras else extras[-1]
-    return f'this needs {package}, which is not installed: pip install "shardwise[{extra}]"'
+    return (
+        f'this needs {package}. In a clone, run pip install ".[{extra}]"; '
+        f'or, where shardwise is already installed, pip install "shardwise[{extra}]"'
+    )

@@ -152,7 +152,7 @@ def test_missing_extra_is_named(package, line, extra):
     script = f"import sys; sys.modules[{package!r}] = None; import shardwise.cli as cli"
     ran = python("-c", f"{script}; sys.exit(cli.main())", *line.split())
     assert ran.returncode == 2
-    assert ran.stderr.endswith(f'pip install "shardwise[{extra}]"\n')
+    assert f'pip install ".[{extra}]"' in ran.stderr
 
 
 def test_overview_lists_the_commands(shardwise):

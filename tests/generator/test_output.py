@@ -170,5 +170,11 @@ def test_make_check_and_make_generate_in_a_checkout(tmp_path):
     assert stale.returncode != 0
     assert "+def extra(" in stale.stdout
     assert make("generate").returncode == make("check").returncode == 0
+    catalog = tmp_path / "docs" / "ops.md"
+    assert "| `extra` | `n -> n` | yes |  |  |\n" in catalog.read_text()
+    assert "| `scaled` | replicated default | no | `scaled_grad` |" in catalog.read_text()
+    catalog.write_text("edited")
+    assert make("check").returncode != 0
+    assert catalog.read_text() == "edited"
     answer = python("-m", "shardwise", "infer", "extra", "[4@a]", "--mesh=a=2", cwd=tmp_path)
     assert "out: f32[4@a]" in answer.stdout
