@@ -43,12 +43,15 @@ class TensorDistAttr:
 
     @property
     def dims_mapping(self) -> list[int]:
-        """The mesh axis on each tensor axis, or -1. Of several, only the first is shown."""
-        return [axes[0] if axes else -1 for axes in self._dims]
+        """The mesh axis on each tensor axis, or -1. Of several, only the largest is shown."""
+        sizes = dict(enumerate(self._mesh.shape if self._mesh else ()))
+        return [max(axes, key=lambda axis: sizes.get(axis, 0), default=-1) for axes in self._dims]
 
     @dims_mapping.setter
     def dims_mapping(self, mapping: Sequence[int]) -> None:
-        self._dims = tuple([() if axis == -1 else (axis,) for axis in _integers("dims_mapping", mapping)])
+        self._dims = tuple(
+            [() if axis == -1 else (axis,) for axis in _integers("dims_mapping", mapping)]
+        )
 
     @property
     def multi_dims_mapping(self) -> list[list[int]]:
@@ -109,7 +112,7 @@ class DistTensorSpec:
         dist_attr: TensorDistAttr | None = None,
     ) -> None:
         if isinstance(shape, DistTensorSpec):
-            shape, dist_attr = shape._shape, shape._attr
+            dist_attr, shape = shape._attr, shape._shape
         self._shape: tuple[int, ...] = _integers("shape", shape)
         self._attr: TensorDistAttr = TensorDistAttr(dist_attr)
 

@@ -20,16 +20,19 @@ def first_seen(problem: Problem) -> list[Claim]:
     """The older rules: the first factor seen on a mesh axis wins it, and no factor has two."""
     alike = problem.description.alike
     return [
-        (each, cuts[:1])
+        (each, _widest(cuts, problem))
         for factor, cuts in _held(problem.voters)
         for each in (alike if factor in alike else [factor])
     ]
 
 
 def first_seen_even_if_whole(problem: Problem) -> list[Claim]:
-    """The same, but a mesh axis that a whole factor wins is lost to all."""
-    winners: dict[Cuts, Factor] = {}
-    return [(f, cuts) for f, cuts in first_seen(problem) if winners.setdefault(cuts, f) is f]
+    """The same, but a mesh axis that a whole or broadcast tensor axis wins is lost to all."""
+    winners: dict[Cuts, Sequence[Factor]] = {}
+    for voter in problem.voters:
+        for dim, cuts in zip(voter.dims, voter.given.cuts):
+            winners.setdefault(_widest(cuts, problem), factors_of([dim]))
+    return [(factor, cuts) for factor, cuts in first_seen(problem) if factor in winners[cuts]]
 
 
 def as_given(problem: Problem) -> list[Claim]:
@@ -37,25 +40,20 @@ def as_given(problem: Problem) -> list[Claim]:
     return _held(problem.voters)
 
 
-def largest_factor(problem: Problem) -> list[Claim]:
-    """The newer rules: a factor stacks all that it is offered, and the largest wins a contest."""
-    held = [claim for claim in _held(problem.voters) if _is_open(claim[0], problem)]
-    offered = [(factor, _stacked(factor, held, problem)) for factor in dict(held)]
-    return sorted(offered, key=lambda claim: -claim[0].size)
+def evenly(problem: Problem) -> list[Claim]:
+    """The same, but only as many as leave equal shards."""
+    return [(factor, _even(factor, cuts, problem)) for factor, cuts in _held(problem.voters)]
 
 
 def batch_first(problem: Problem) -> list[Claim]:
-    """A matrix product: its batch, then the larger of m and n, then the other, then k."""
+    """A matrix product: its batch, then its rows and columns, larger first, then the sum."""
     held = _held(problem.voters)
     batch = _batch(problem)
-    sides = sorted([claim for claim in held if claim[0].name in ("m", "n")], key=_m_before_n)
+    sides = [(f, cuts) for f, cuts in held if f.name != "b" and not f.reduction]
+    sides.sort(key=lambda claim: -claim[0].size)
     taken = {axis for _, cuts in (*batch, *sides) for axis in cuts}
-    inner = [(f, tuple(a for a in cuts if a not in taken)) for f, cuts in held if f.name == "k"]
+    inner = [(f, tuple(a for a in cuts if a not in taken)) for f, cuts in held if f.reduction]
     return [*batch, *sides, *[(k, _stacked(k, inner, problem)) for k in dict(inner)]]
-
-
-def _m_before_n(claim: Claim) -> tuple[int, str]:
-    return -claim[0].size, claim[0].name
 
 
 def _batch(problem: Problem) -> list[Claim]:
@@ -76,7 +74,7 @@ def _batch(problem: Problem) -> list[Claim]:
 
 
 def leading_factor(problem: Problem) -> list[Claim]:
-    """A reshape: of axes that it merges or splits, only the first stays sharded, and only evenly."""
+    """A reshape: of the axes that it merges or splits, only the first is sharded, and evenly."""
     claims, sizes = [], problem.mesh._sizes
     for factor, cuts in _held(problem.voters):
         run = next((run for run in problem.description.runs if factor in run), None)
@@ -88,11 +86,12 @@ def leading_factor(problem: Problem) -> list[Claim]:
 def cheapest_factor(problem: Problem) -> list[Claim]:
     """A join: a mesh axis that the tensors disagree on goes wherever they have least to move."""
     voters = problem.voters
-    shared = [f for f in voters[0].dims if isinstance(f, Factor) and _is_open(f, problem)]
+    factors = factors_of(voters[0].dims)
+    shared = [factor for factor in factors if not (factor.is_whole or factor in problem.blocked)]
     claims: dict[Factor, Cuts] = {}
     disputed = []
     for axis in problem.mesh.names:
-        places = [_place(axis, voter) for voter in voters]
+        places = [_place(axis, voter, problem) for voter in voters]
         if any(place != places[0] for place in places):
             disputed.append(axis)
         else:
@@ -104,9 +103,9 @@ def cheapest_factor(problem: Problem) -> list[Claim]:
     return list(claims.items())
 
 
-def _place(axis: str, voter: Operand) -> object:
+def _place(axis: str, voter: Operand, problem: Problem) -> object:
     """The tensor axis that a mesh axis shards, or else its pending reduction, if it has one."""
-    sharded = [at for at, cuts in enumerate(voter.given.cuts) if cuts[:1] == (axis,)]
+    sharded = [at for at, cuts in enumerate(voter.given.cuts) if axis in _widest(cuts, problem)]
     return sharded[0] if sharded else voter.given.partial.get(axis)
 
 
@@ -114,7 +113,7 @@ def _cost(factor: Factor, voters: Sequence[Operand], problem: Problem) -> int:
     """The elements in the shards of the tensors that do not have the factor sharded yet."""
     sizes = problem.mesh._sizes
     return sum(
-        product(largest_length(n, c[:1], sizes) for n, c in zip(shape_of(v.dims), v.given.cuts))
+        product(largest_length(n, c, sizes) for n, c in zip(shape_of(v.dims), v.given.cuts))
         for v in voters
         if not v.given.cuts[v.dims.index(factor)]
     )
@@ -130,15 +129,16 @@ def _held(voters: Iterable[Operand]) -> list[Claim]:
     ]
 
 
-def _is_open(factor: Factor, problem: Problem) -> bool:
-    return not factor.is_whole and factor not in problem.blocked
+def _widest(cuts: Cuts, problem: Problem) -> Cuts:
+    """Of several mesh axes on one tensor axis, the older rules see only the largest."""
+    return cuts and (max(cuts, key=lambda cut: piece_count((cut,), problem.mesh._sizes)),)
 
 
 def _stacked(factor: Factor, claims: list[Claim], problem: Problem) -> Cuts:
     """All the mesh axes that are claimed for a factor, the finest claim's first."""
     sizes = problem.mesh._sizes
     offers = [cuts for claimant, cuts in claims if claimant is factor]
-    offers.sort(key=lambda cuts: (-len(cuts), -piece_count(cuts, sizes), cuts))
+    offers.sort(key=lambda cuts: -piece_count(cuts, sizes))
     return _even(factor, tuple(dict.fromkeys(axis for cuts in offers for axis in cuts)), problem)
 
 

@@ -54,7 +54,7 @@ def find_entry(name: str) -> Entry:
     if row.gradient and op.backward:
         gradient = _signature(op.backward, row.gradient)
         return Entry(forward, replace(gradient, unreported=row.unreported.split()))
-    policy = (row.reverse or row.habits).policy()
+    policy = (row.reverse or row.habits._replace(hears="")).policy()
     return Entry(forward, replace(forward, policy=policy, wanted=forward.outputs))
 
 
@@ -67,7 +67,7 @@ def _signature(op: Op, habits: Habits) -> Signature:
     signature = Signature(op, habits.policy(), op._tensor_names, (), attributes, op._output_names)
     if op.forward:
         return replace(signature, refresh=gaps.unsized_outputs, nests_outputs=True)
-    return signature
+    return replace(signature, nests_outputs=len(op.schema.outputs) > 1)
 
 
 def _gradient_habits(forward_name: str) -> Habits:
@@ -80,7 +80,9 @@ def _default_entry(name: str) -> Entry:
     kernel = _DEFAULTS[name]
     op = Op(Schema(name, arguments, (Output("outs", "Tensor[]"),)), kernel.names[0], kernel)
     forward = replace(_signature(op, OLDER), shape_only=["outs"], nests_inputs=False)
-    return Entry(replace(forward, unreported=["outs"]), replace(forward, inputs=["xs"], wanted=["outs"]))
+    return Entry(
+        replace(forward, unreported=["outs"]), replace(forward, inputs=["xs"], wanted=["outs"])
+    )
 
 
 def _listed(names: str | None, default: Sequence[str]) -> Sequence[str]:

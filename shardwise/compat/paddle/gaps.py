@@ -56,14 +56,6 @@ def shape_of_out(request: Request) -> None:
         request.arguments["shape"] = request.wanted["out"].shape
 
 
-def untransposed(request: Request) -> None:
-    """Operands that fit each other as they stand, although a flag now transposes one."""
-    x, y, *_, transposes_x, transposes_y = request.arguments.values()
-    if min(x.ndim, y.ndim) >= 2 and x.shape[-1] == y.shape[-2]:
-        inner = x.shape[-2 if transposes_x else -1]
-        request.arguments["y"] = _resized(y, -1 if transposes_y else -2, inner)
-
-
 def relabelled(request: Request) -> None:
     """A label for classes on the last axis, although `axis` or `soft_label` has changed since."""
     arguments = request.arguments

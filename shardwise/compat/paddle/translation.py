@@ -43,17 +43,20 @@ def translate(signature: Signature, args: Sequence[Any]) -> tuple[list[Any], lis
     given = dict(zip(signature.arguments, args))
 
     def placements(names: Sequence[str], specs: dict[str, Any], nests: bool) -> list[Any]:
-        found = []
+        found: list[Any] = []
         for name in names:
             spec = specs.get(name)
             placed = convert.absent(given.get(name)) if spec is None else convert.placed(spec, mesh)
             found += placed if isinstance(placed, list) and not nests else [placed]
         return found
 
+    # An output that a reverse call leaves out stays out of the answer.
+    left_out = [name for name in signature.wanted[1:] if convert.is_absent(given[name])]
+    outputs = {name: s for name, s in result.outputs._asdict().items() if name not in left_out}
     reported = [name for name in signature.inputs if name not in signature.unreported]
     return (
         placements(reported, result.inputs._asdict(), signature.nests_inputs),
-        placements(signature.outputs, result.outputs._asdict(), signature.nests_outputs),
+        placements(signature.outputs, outputs, signature.nests_outputs),
     )
 
 
