@@ -51,7 +51,7 @@ def run(options: argparse.Namespace) -> int:
     from shardwise.torch.trial_step import Setup
 
     named = {field: getattr(options, field) for field in Setup._fields}
-    setup, status = Setup(**named | {"batch": batch}), 0
+    setup, status = Setup(**named)._replace(batch=batch), 0
     for mesh in meshes:
         try:
             with progress(f"running on {mesh}"):

@@ -8,7 +8,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 from torch.distributed.tensor.placement_types import _StridedShard
 
-from shardwise.cuts import block_count
+from shardwise.cuts import block_count, is_strided
 from shardwise.errors import ShardingError
 from shardwise.exchange._common import (
     by_mesh_axis,
@@ -55,6 +55,9 @@ def to_placements(spec: TensorSpec) -> tuple[Placement, ...]:
         if not same_slices(spec.shape[dim], cuts, factors, mesh.axes):
             reason = f"it cuts in mesh order, which splits the uneven axis {dim} differently"
             raise inexpressible("DTensor", spec, reason)
+        if any(map(is_strided, spec.cuts)) and _strides_under_another_cut(factors, mesh):
+            reason = f"it gathers axis {dim} wrongly, where strides meet several mesh axes"
+            raise inexpressible("DTensor", spec, reason)
         for axis, factor in factors.items():
             placements[axis] = _StridedShard(dim, split_factor=factor) if factor > 1 else Shard(dim)
     if not kinds_commute(spec):
@@ -64,6 +67,12 @@ def to_placements(spec: TensorSpec) -> tuple[Placement, ...]:
             raise inexpressible("DTensor", spec, f"it has no partial kind '{kind}'")
         placements[axis] = Partial(_REDUCE_OPS[kind])
     return tuple(placements.values())
+
+
+def _strides_under_another_cut(factors: SplitFactors, mesh: Mesh) -> bool:
+    """DTensor 2.13 undoes such placements rightly only if they just reorder the mesh axes."""
+    cutting = [factor for axis, factor in factors.items() if mesh.axes[axis] > 1]
+    return any(factor > 1 for factor in cutting[:-1])
 
 
 def from_placements(

@@ -24,7 +24,7 @@ def run_plan(
     plan, communicator = executor.plan, executor.communicator
     unwrapped = {name: communicator.unwrap(tensor) for name, tensor in sources.items()}
     specs = {name: spec for name, (_, spec) in unwrapped.items()}
-    run = _Run(executor, specs, seed, plan.train and torch.is_grad_enabled())
+    run = _Run(executor, sources, specs, seed, plan.train and torch.is_grad_enabled())
     results = _PlanFunction.apply(run, *[shard for shard, _ in unwrapped.values()])
     outputs = {
         label: (
@@ -37,12 +37,13 @@ def run_plan(
 
 class _Run(NamedTuple):
     executor: Executor
+    sources: Mapping[str, Tensor]
     given: dict[str, TensorSpec]  # how each source comes, which need not be as the plan wants it
     seed: int
     for_backward: bool
 
 
-class _PlanFunction(torch.autograd.Function):
+class _PlanFunction(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, run: _Run, *shards: Tensor) -> tuple[Tensor, ...]:
         plan, communicator = run.executor.plan, run.executor.communicator
@@ -64,14 +65,20 @@ class _PlanFunction(torch.autograd.Function):
         ctx.set_materialize_grads(False)
         saved = run.executor.read_by_backward(held) if run.for_backward else {}
         ctx.run, ctx.names = run, list(saved)
+        # Autograd watches the shards, but a change to a DTensor shows only on the DTensor.
+        watched = saved.keys() & run.sources.keys() - plan.updates.keys()
+        ctx.versions = {name: run.sources[name]._version for name in watched}
         ctx.save_for_backward(*saved.values())
         return *outputs.values(), *updates
 
     @staticmethod
-    @once_differentiable
+    @once_differentiable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, *output_grads: Tensor | None) -> tuple[Tensor | None, ...]:
         run: _Run = ctx.run
         plan, communicator = run.executor.plan, run.executor.communicator
+        for name, version in ctx.versions.items():
+            if run.sources[name]._version != version:
+                raise RuntimeError(f"{name} was modified in place before its backward pass ran")
         held = dict(zip(ctx.names, ctx.saved_tensors))
         ctx.maybe_clear_saved_tensors()  # so that each is freed after its last use
         for label, grad in zip(plan.outputs, output_grads):

@@ -25,6 +25,8 @@ __all__: list[str] = []
 
 Answer = TypeVar("Answer")
 
+# What tracing and planning import when they first run.
+_NEEDED_BY_ALL = ("shardwise.registry", "shardwise.torch", "torch.export._trace", "networkx")
 _GRACE_SECONDS = 1.0  # for the rank that caused a failure to show up after those that noticed it
 
 
@@ -41,7 +43,7 @@ def launch(
     others, in seconds. The modules in `preload` are imported once rather than by every rank.
     """
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["shardwise.torch", "torch._dynamo", *preload])
+    context.set_forkserver_preload([*_NEEDED_BY_ALL, *preload])
     with TemporaryDirectory() as folder, ExitStack() as cleanup:
         ranks: dict[Connection, tuple[int, BaseProcess]] = {}
         for rank in range(count):
@@ -62,7 +64,9 @@ def _end(process: BaseProcess, pipe: Connection) -> None:
 
 
 def _answers(ranks: dict[Connection, tuple[int, BaseProcess]]) -> list[Any]:
-    answers, deaths, errors = {}, [], []
+    answers: dict[int, Any] = {}
+    deaths: list[Exception] = []
+    errors: list[Exception] = []
     while ranks:
         ready: list[Any] = wait(list(ranks), _GRACE_SECONDS if errors else None)
         for pipe in ready:

@@ -100,6 +100,8 @@ class LocalOp:
         return not any(self._like(spec).numel() for spec in tree_leaves(seeds) if spec)
 
     def _like(self, spec: TensorSpec) -> Tensor:
+        if -1 in spec.shape:  # a workspace of Paddle's, which no kernel here reads
+            spec = spec.replace(shape=[0] * spec.ndim)
         return torch.empty(spec.local_shape(self._position), dtype=torch_dtype(spec), device="meta")
 
     def _blank(self, spec: TensorSpec) -> Tensor:

@@ -17,7 +17,7 @@ from shardwise.exchange.dtensor import to_mesh
 from shardwise.mesh import Mesh
 from shardwise.plan import Layout, Plan
 from shardwise.plan.frontend.huggingface import tensor_parallel_plan
-from shardwise.plan.frontend.loading import load_layout
+from shardwise.plan.frontend.loading import HF_LAYOUT, load_layout
 from shardwise.resharding import Link
 from shardwise.torch import checkpoint
 from shardwise.torch.autograd import run_plan
@@ -32,7 +32,7 @@ _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_state_dict_hooks")
 LayoutLike = Layout | str | os.PathLike[str] | None
 
 
-class ParallelModule(nn.Module):
+class ParallelModule(nn.Module):  # type: ignore[misc]
     """What `parallelize` returns. It is an instance of the given module's class too."""
 
     _shardwise: "_Runner"
@@ -67,6 +67,8 @@ def parallelize(
             raise TypeError(f"parallelize: expected a {wanted}, but got a {type(given).__name__}")
     if any(isinstance(tensor, DTensor) for tensor in (*module.parameters(), *module.buffers())):
         raise ShardingError("parallelize: the module holds DTensors already; give a plain one")
+    if "forward" in vars(module):
+        raise ShardingError("parallelize: the module's forward is replaced; define it in its class")
     args, kwargs = _as_call(example_inputs)
     communicator = Communicator(
         mesh if isinstance(mesh, DeviceMesh) else _device_mesh(mesh, module)
@@ -78,7 +80,6 @@ def parallelize(
         f"Parallel{type(module).__name__}", (ParallelModule, type(module)), {}
     )
     parallel._shardwise = runner
-    vars(parallel).pop("forward", None)  # a wrapper on the instance would hide ours
     checkpoint.add_hooks(parallel, communicator)
     return parallel
 
@@ -188,8 +189,9 @@ class _Runner:
         for hooks in _HOOKS:  # the parallel module runs these itself
             getattr(template, hooks).clear()
         if not isinstance(self._layout, Layout):
-            is_hf = self._layout == "hf" and hasattr(module, "config")
-            self._layout = load_layout(self._layout, tensor_parallel_plan(module) if is_hf else {})
+            name = None if self._layout is None else os.fspath(self._layout)
+            is_hf = name == HF_LAYOUT and hasattr(module, "tp_plan")
+            self._layout = load_layout(name, tensor_parallel_plan(module) if is_hf else {})
         args, kwargs = hollow((tuple(args), dict(kwargs)))
         return plan_call(template, args, kwargs, self._communicator, self._layout, self._links)
 

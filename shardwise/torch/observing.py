@@ -26,7 +26,7 @@ class Observed(NamedTuple):
     bytes: int  # the larger of what this rank passed in and got out
 
 
-class observe(TorchDispatchMode):
+class observe(TorchDispatchMode):  # type: ignore[misc]
     """Records the collectives of a `with` block, DTensor's too, in the list `collectives`."""
 
     def __init__(self, device_mesh: DeviceMesh) -> None:

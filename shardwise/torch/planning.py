@@ -67,9 +67,9 @@ def plan_call(
     links: Mapping[str, Link] | None,
 ) -> Planned:
     """Plan one call of a copy from `without_data`, with its backward phase if that can run."""
-    for config in (getattr(part, "config", None) for part in template.modules()):
-        if getattr(config, "use_cache", False):  # a graph cannot return a transformers cache
-            config.use_cache = False
+    for part in template.modules():
+        if getattr(getattr(part, "config", None), "use_cache", False):
+            part.config.use_cache = False  # a graph cannot return a transformers cache
     imported = trace(template, args, kwargs)
     graph = imported.graph
     if imported.updates:

@@ -55,6 +55,7 @@ def run_trial(setup: Setup, mesh: Mesh, timeout: float) -> Trial:
         )
     start = partial(launch, timeout=timeout, preload=setup.imports())
     step = start(partial(run_in_parallel, setup, mesh), mesh.size)[0]
+    assert step is not None
     [expected] = start(partial(run_alone, setup), 1)
     dtypes = {x.dtype for tensors in expected.values() for x in tensors.values()} | step.dtypes
     tolerance = max(_TOLERANCES.get(dtype, _FULL_PRECISION_TOLERANCE) for dtype in dtypes)

@@ -139,7 +139,7 @@ def _module(setup: Setup, communicator: Communicator | None) -> _Subject:
     if communicator:
         model = parallelize(model, inputs, communicator.device_mesh, setup.layout)
     state = dict(model.named_parameters()), dict(model.named_buffers())
-    return _Subject(lambda: model(**inputs), *state, communicator and model.plan)
+    return _Subject(lambda: model(**inputs), *state, model.plan if communicator else None)
 
 
 def _pretrained(name: str, sketch: Any) -> Any:

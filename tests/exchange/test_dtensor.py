@@ -38,7 +38,7 @@ def distributed(layout, device_mesh, placements):
 
 @pytest.mark.parametrize("rank", range(6))
 def test_each_rank_holds_our_slice(rank):
-    texts = [*cases.EVEN, *cases.UNEVEN, cases.STRIDED, *cases.DEEPLY_STRIDED]
+    texts = [*cases.EVEN, *cases.UNEVEN, cases.STRIDED, "[24@(a,2,b)]"]
     with as_rank(rank) as device_mesh:
         for layout in map(spec, [*texts, cases.REORDERED_UNEVEN, "[1@(a,b)]", "[15@(3,a)]"]):
             tensor = distributed(layout, device_mesh, dtensor.to_placements(layout))
@@ -65,6 +65,12 @@ def test_any_split_factors_are_read_exactly_or_refused(rank):
 def test_uneven_strides_out_of_mesh_order_are_refused():
     with pytest.raises(ShardingError, match=r"DTensor cannot express .* uneven axis 0"):
         dtensor.to_placements(spec("[14@(2,b,a)]"))
+
+
+@pytest.mark.parametrize("text", ["[24@(2,a,b)]", "[24@(2,b,a)]", "[72@(3,b,2,a)]"])
+def test_strides_that_dtensor_would_gather_wrongly_are_refused(text):
+    with pytest.raises(ShardingError, match="gathers axis 0 wrongly"):
+        dtensor.to_placements(spec(text))
 
 
 def test_partial_kinds():

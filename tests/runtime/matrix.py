@@ -5,19 +5,16 @@ is communicated here and by DTensor.
 """
 
 from copy import deepcopy
-from functools import partial
 from itertools import product
 from typing import NamedTuple
 
 import torch
 import transformers
-from torch.distributed.tensor import DTensor
 
 from shardwise import Mesh
 from shardwise.exchange.dtensor import to_mesh
 from shardwise.torch import observe, parallelize
-from shardwise.torch.launch import launch
-from shardwise.torch.trial import furthest
+from tests.runtime.ranks import assert_close, gradients, on_ranks
 
 MESH = Mesh(dp=2, tp=2)
 LAYOUTS = [
@@ -26,8 +23,6 @@ LAYOUTS = [
     "fully-sharded",
     "fully-sharded-sequence-parallel",
 ]
-PRELOAD = [f"transformers.models.{name}.modeling_{name}" for name in ("llama", "gpt2")]
-TOLERANCE = 1e-4
 
 
 class Case(NamedTuple):
@@ -70,25 +65,6 @@ def build(name, is_even=True, layers=2):
     return model, next_batch
 
 
-def whole(named):
-    return {
-        name: (x.full_tensor() if isinstance(x, DTensor) else x).detach()
-        for name, x in dict(named).items()
-    }
-
-
-def assert_close(actual, expected):
-    actual, expected = whole(actual), whole(expected)
-    assert actual.keys() == expected.keys()
-    name, error = furthest(actual, expected)
-    assert error < TOLERANCE, f"{name} is off by {error}"
-    return error
-
-
-def gradients(model):
-    return {name: p.grad for name, p in model.named_parameters() if p.grad is not None}
-
-
 def train_three_steps(case, device_mesh):
     """The largest error, and one step's collectives."""
     model, next_batch = build(case.model, case.is_even)
@@ -129,7 +105,7 @@ def _on_every_rank(cases):
 
 
 def run(cases):
-    return launch(partial(_on_every_rank, cases), MESH.size, preload=PRELOAD)[0]
+    return on_ranks(MESH.size, _on_every_rank, cases)[0]
 
 
 if __name__ == "__main__":

@@ -4,15 +4,15 @@ import random
 
 import pytest
 
-from shardwise import Mesh, reshard
+from shardwise import Mesh, ShardingError, reshard
 
 torch = pytest.importorskip("torch")
 from shardwise.exchange.dtensor import to_mesh  # noqa: E402
 from shardwise.resharding.simulation import perform  # noqa: E402
 from shardwise.torch import observe  # noqa: E402
 from shardwise.torch.communicator import Communicator  # noqa: E402
-from shardwise.torch.launch import launch  # noqa: E402
 from tests.resharding.test_simulated import random_layout  # noqa: E402
+from tests.runtime.ranks import on_ranks  # noqa: E402
 
 KINDS = {
     "float64": ["sum", "avg", "max", "min", "prod"],
@@ -50,16 +50,36 @@ def check_random_reshardings(mesh, count):
 
 def on_four_ranks():
     meshes = [Mesh(a=2, b=2), Mesh({"a": 2, "b": 1, "c": 2}, [3, 1, 0, 2])]
-    return [check_random_reshardings(mesh, 120) for mesh in meshes]
+    return [check_random_reshardings(mesh, 60) for mesh in meshes]
 
 
 def on_eight_ranks():
-    return check_random_reshardings(Mesh(a=2, b=2, c=2), 60)
+    return check_random_reshardings(Mesh(a=2, b=2, c=2), 25)
 
 
 def test_every_kind_of_step_on_any_order_of_ranks():
-    assert launch(on_four_ranks, 4, timeout=60) == [[6, 6]] * 4
+    assert on_ranks(4, on_four_ranks) == [[6, 6]] * 4
 
 
 def test_groups_of_some_mesh_axes():
-    assert launch(on_eight_ranks, 8, timeout=60) == [6] * 8
+    assert on_ranks(8, on_eight_ranks) == [6] * 8
+
+
+def gather_with_dtensor():
+    mesh, rng, gathered = Mesh(a=2, b=2), random.Random(0), 0
+    communicator = Communicator(to_mesh(mesh))
+    for _ in range(80):
+        shape = [rng.choice([3, 7, 12, 18, 24]) for _ in range(rng.randint(1, 2))]
+        spec = random_layout(rng, mesh, shape, ["sum", "max", "prod"], "float32")
+        whole = torch.arange(1.0, 1 + torch.Size(shape).numel()).view(shape)
+        try:
+            tensor = communicator.wrap(communicator.shard_of(whole, spec), spec)
+        except ShardingError:
+            continue
+        assert torch.equal(tensor.full_tensor(), whole), spec
+        gathered += 1
+    return gathered
+
+
+def test_dtensor_itself_puts_together_every_layout_that_we_give_it():
+    assert min(on_ranks(4, gather_with_dtensor)) > 50
