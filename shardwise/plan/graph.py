@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, get_args
 from shardwise.engine import Op, Registry
 from shardwise.errors import ShardingError, did_you_mean
 from shardwise.mesh import Mesh
-from shardwise.spec import TensorSpec
+from shardwise.spec import TensorSpec, trusted_spec
 
 __all__ = ["Graph", "Node", "Slot", "Value"]
 
@@ -185,7 +185,8 @@ class Graph:
             else:
                 attributes[argument.name] = frozen(given)
         specs = {key: map_slot(self._whole, slot) for key, slot in inputs.items()} | attributes
-        answer = entry.infer([specs[argument.name] for argument in entry.schema.args], _ONE_DEVICE)
+        mesh = None if any(inputs.values()) else _ONE_DEVICE
+        answer = entry.infer([specs[argument.name] for argument in entry.schema.args], mesh)
         name = self._node_name(name, op)
         made: list[Value] = []
         stated = list(results)
@@ -280,7 +281,7 @@ class Graph:
 
     def _whole(self, name: str) -> TensorSpec:
         value = self._values[name]
-        return _ONE_DEVICE.tensor(value.shape, dtype=value.dtype)
+        return trusted_spec(_ONE_DEVICE, value.shape, ((),) * len(value.shape), (), value.dtype)
 
     def _checked(self, value: Value) -> Value:
         self._check_new(value.name)
