@@ -24,7 +24,7 @@ from tests.compat.wheel import with_paddles_answers
 
 MESH = ProcessMesh([[0, 1, 2], [3, 4, 5]])
 
-# Calls with a stale shape, or with loose arguments, and Paddle's answers.
+# Calls with a stale or unknown shape, or with loose arguments, and Paddle's answers.
 LIBERTIES = {
     "matmul forward 2 [6@0,4] [4,8] 0 0": "[0,-] [-,-] -> [0,-]",
     "slice forward 2 [4@0,6] (1) (0) (2) () (0)": "[0,-] -> [0,-]",
@@ -41,6 +41,8 @@ LIBERTIES = {
     "softmax_with_cross_entropy reverse 2 [4,6] [4,1] [4@0,6] [4,1] True True True -1 1": (
         "[0,-] [0,-] -> [0,-] [0,-]"
     ),
+    "relu forward 2 [-1@0,4]": "[-,-] -> [-,-]",
+    "add forward 2 [-1@0,4] [4]": "[0,-] [-] -> [0,-]",
     "pad forward 2 ([4@0,6]) (0 0 1 1) 0": "[0,-] -> [0,-]",
     "scale forward 2 [4@0] 2.0 1.0 True": "[0] -> [0]",
     "flash_attention reverse 2 [2,3,4,5] [2,3,4,5] [2,3,4,5] [] [] [2,3,4@0,5] [] [2,4@0,3] [] "
@@ -108,6 +110,7 @@ def test_the_default_rules_read_only_the_shapes_of_outputs():
 def test_absent_tensors():
     x = spec([6, 6], [0, -1])
     assert forward("label_smooth", x, DistTensorSpec(), 0.1)[0][1] == TensorDistAttr()
+    assert mappings(forward("expand_as", x, DistTensorSpec(), [2, 6, 6])[1]) == [[-1, 0, -1]]
     empty = DistTensorSpec([0], TensorDistAttr())
     assert mappings(forward("layer_norm", x, empty, empty, 1e-5, 1)[0]) == [[0, -1], [-1], [-1]]
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from shardwise.compat.paddle.contests import Contest, first_seen
-from shardwise.engine import Policy
+from shardwise.engine import Carry, Policy
 from shardwise.engine.factors import factors_of
 from shardwise.engine.problem import READ, UNREAD, Operand, Problem, Product
 from shardwise.spec import trusted_spec
@@ -15,7 +15,7 @@ class Habits(NamedTuple):
     """The defaults are those of most of Paddle's rules. Names are separated by spaces."""
 
     contest: Contest = first_seen
-    hears: str = ""  # the only tensors whose shardings count, in order; by default all of them
+    hears: str = ""  # the only tensors whose shardings count, in order; without any, all do
     whole: str = ""  # factors that it never shards
     shards_ones: bool = True  # an axis of size 1 may stay sharded
     carries: bool = False  # pending reductions pass through
@@ -39,12 +39,16 @@ class Habits(NamedTuple):
         ]
         # Paddle hears a gradient op's tensors in the order of its arguments.
         voters = problem.operands if problem.direction == "gradient" else problem.voters
-        if self.hears:
-            names = self.hears.split()
-            voters = [v for name in names for v in voters if v.name.partition("[")[0] == name]
-        problem.voters = [voter for voter in voters if voter.use in (READ, UNREAD)]
+        heard = [v for name in self.hears.split() for v in voters if v.name.split("[")[0] == name]
+        problem.voters = [voter for voter in heard or voters if voter.use in (READ, UNREAD)]
         if self.carries and problem.direction == "reverse":
             _carry_back(problem)
+        problem.carries = [carry for carry in problem.carries if _are_alike(carry, problem)]
+
+
+def _are_alike(carry: Carry, problem: Problem) -> bool:
+    """Paddle carries several operands' pending reductions only if they have no others."""
+    return len({o.given._key[1].pending for o in problem.operands if o.key in carry.operands}) == 1
 
 
 def _carry_back(problem: Problem) -> None:
