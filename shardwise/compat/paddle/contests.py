@@ -143,7 +143,7 @@ def _stacked(factor: Factor, claims: list[Claim], problem: Problem) -> Cuts:
 
 
 def _even(factor: Factor, cuts: Cuts, problem: Problem) -> Cuts:
-    """Without the last mesh axes, as far as they make unequal shards. An unknown size keeps none."""
+    """Without the last mesh axes, as far as they make unequal shards; none of an unknown size."""
     while factor.size % piece_count(cuts, problem.mesh._sizes):
         cuts = cuts[:-1]
     return cuts
