@@ -6,7 +6,7 @@ from itertools import takewhile
 from math import prod
 
 from shardwise import dtypes
-from shardwise.cuts import Cuts, is_strided, mesh_axes, simplified
+from shardwise.cuts import Cuts, is_strided, simplified
 from shardwise.spec import TensorSpec, trusted_spec
 
 __all__: list[str] = []
@@ -77,16 +77,19 @@ def common(spec: TensorSpec, other: TensorSpec) -> TensorSpec:
 
 @_remembered
 def fully_sharded(spec: TensorSpec, axes: tuple[str, ...]) -> TensorSpec:
-    """The spec with these mesh axes added, each on the tensor axis that takes it best."""
+    """The spec with these mesh axes added, each on the tensor axis that takes it best.
+
+    An axis in strides takes none: DTensor could not hold the result, for a checkpoint.
+    """
     for axis in axes:
-        if not spec.ndim or axis in sharding_axes(spec):
-            continue
-        count, lengths, cuts = spec.mesh.axes[axis], spec.local_shape(), list(spec.cuts)
+        count, cuts = spec.mesh.axes[axis], list(spec.cuts)
         # Best: it divides evenly, and has no other mesh axis. Of those, the first.
         faults = [
-            (length < count, length % count != 0, bool(mesh_axes(own)))
-            for length, own in zip(lengths, cuts)
+            (length < count, length % count != 0, bool(own), at)
+            for at, (length, own) in enumerate(zip(spec.local_shape(), cuts))
+            if not is_strided(own)
         ]
-        cuts[faults.index(min(faults))] += (axis,)
-        spec = with_cuts(spec, cuts)
+        if faults and axis not in sharding_axes(spec):
+            cuts[min(faults)[-1]] += (axis,)
+            spec = with_cuts(spec, cuts)
     return spec

@@ -194,6 +194,14 @@ def test_a_fully_sharded_parameter_is_gathered_for_each_use(sections):
     assert_runs_as_on_one_device(plan)
 
 
+def test_storage_axes_keep_off_strides():
+    layout = Layout(parameters={"*.up.weight": [None, [2, "x"]]}, fully_shard={"*": "dp"})
+    plan = make_plan(mlp(), Mesh(dp=2, x=2), layout, train=True)
+    stored = texts(plan, "layers.0.up.weight", "layers.0.up.bias")
+    assert stored == ["f32[16@dp, 64@(2,x)]", "f32[64@(2,x)]"]
+    assert_runs_as_on_one_device(plan)
+
+
 def test_a_tied_parameter_has_one_gradient_reduced_once():
     graph = Graph()
     table = graph.parameter("embed.weight", (12, 4))
