@@ -60,7 +60,7 @@ def _heads(q: Tensor, query_count: int, key_count: int) -> tuple[Dim, Dim]:
     if key_count == 1:
         return free(query_count, "h"), ONE
     size = divided(query_count, key_count, f"the head axis of {q.name}", "the key heads")
-    shared = free(key_count, "h", even=True)
+    shared = free(key_count, "h")
     return (shared, free(size, "g", even=True)), shared
 
 
