@@ -5,7 +5,7 @@ import pytest
 from shardwise import Mesh
 
 torch = pytest.importorskip("torch")
-pytest.importorskip("transformers")
+transformers = pytest.importorskip("transformers")
 import torch.distributed.checkpoint as dcp  # noqa: E402
 from torch.distributed.checkpoint.format_utils import dcp_to_torch_save  # noqa: E402
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict  # noqa: E402
@@ -15,6 +15,8 @@ from shardwise.torch import make_checkpointable, parallelize  # noqa: E402
 from tests.runtime import matrix  # noqa: E402
 from tests.runtime.matrix import Case, build  # noqa: E402
 from tests.runtime.ranks import TOLERANCE, assert_close, on_ranks, whole  # noqa: E402
+
+DISTILGPT2 = "distilbert/distilgpt2"
 
 
 @pytest.mark.parametrize(
@@ -86,3 +88,23 @@ def test_a_checkpoint_of_2_by_2_loads_on_2_and_on_one_process(tmp_path):
     assert_close(saved, alone[0].state_dict())
     step(*alone)
     assert_close(resumed, alone[0].named_parameters())
+
+
+def logits_of_distilgpt2():
+    model = transformers.AutoModelForCausalLM.from_pretrained(DISTILGPT2)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(DISTILGPT2)
+    inputs = dict(tokenizer("A plan is believed when it runs.", return_tensors="pt"))
+    with torch.no_grad():
+        parallel = parallelize(model, inputs, Mesh(tp=2), "tensor-parallel")
+        assert parallel.transformer.h[0].attn.c_attn.weight.to_local().shape == (768, 1152)
+        return parallel(**inputs).logits.full_tensor(), model(**inputs).logits
+
+
+def test_pretrained_distilgpt2_on_two_processes():
+    try:
+        transformers.utils.cached_file(DISTILGPT2, "model.safetensors")
+    except OSError as error:
+        pytest.skip(f"cannot download {DISTILGPT2}: {error}")
+    actual, expected = on_ranks(2, logits_of_distilgpt2)[0]
+    print("largest difference", (actual - expected).abs().max(), "of", expected.abs().max())
+    torch.testing.assert_close(actual, expected, rtol=1e-5, atol=1e-5)
