@@ -27,7 +27,7 @@ Answer = TypeVar("Answer")
 
 # What tracing and planning import when they first run.
 _NEEDED_BY_ALL = ("shardwise.registry", "shardwise.torch", "torch.export._trace", "networkx")
-_GRACE_SECONDS = 1.0  # for the rank that caused a failure to show up after those that noticed it
+_GRACE_SECONDS = 1.0  # for a rank to exit, or to report a failure that others noticed first
 
 
 class RankFailure(RuntimeError):
@@ -54,7 +54,12 @@ def launch(
             theirs.close()
             cleanup.callback(_end, process, ours)
             ranks[ours] = rank, process
-        return _answers(ranks)
+        answers = _answers(dict(ranks))
+        for pipe in ranks:
+            pipe.send_bytes(b"you may go")
+        for _, process in ranks.values():
+            process.join(_GRACE_SECONDS)
+        return answers
 
 
 def _end(process: BaseProcess, pipe: Connection) -> None:
@@ -87,7 +92,7 @@ def _answers(ranks: dict[Connection, tuple[int, BaseProcess]]) -> list[Any]:
 def _serve(
     work: Callable[[], Any], rank: int, count: int, store: Path, timeout: float, pipe: Connection
 ) -> None:
-    watcher = threading.Thread(target=_exit_with_parent, args=[pipe], daemon=True)
+    watcher = threading.Thread(target=_await_dismissal, args=[pipe], daemon=True)
     watcher.start()
     os.environ["GLOO_SOCKET_IFNAME"] = next(n for _, n in socket.if_nameindex() if n[:2] == "lo")
     torch.set_num_threads(1)
@@ -108,6 +113,8 @@ def _serve(
     watcher.join()  # to leave now would break the connections of ranks that are still at work
 
 
-def _exit_with_parent(pipe: Connection) -> None:
-    pipe.poll(None)  # the parent never writes, so this returns when it is gone
-    os._exit(1)
+def _await_dismissal(pipe: Connection) -> None:
+    try:
+        pipe.recv_bytes()
+    except (EOFError, ConnectionError):  # the parent is gone
+        os._exit(1)

@@ -85,7 +85,7 @@ def test_kernel_matches_reference(op):
                 for label, shard in outputs.items():
                     name, _, at = label.removesuffix("]").partition("[")
                     wanted = (expected[name][int(at)] if at else expected[name])[device]
-                    wanted = torch.tensor(wanted).to(shard.dtype).numpy()
+                    wanted = torch.tensor(wanted.copy()).to(shard.dtype).numpy()
                     np.testing.assert_allclose(shard, wanted, 1e-5, 1e-6, err_msg=repr(result))
                     compared += 1
     assert compared

@@ -34,8 +34,6 @@ kernels(
     triu_grad=lambda out_grad, diagonal: out_grad.triu(diagonal),
     unbind=lambda input, axis: list(input.unbind(axis)),
     unbind_grad=lambda out_grad, axis: torch.stack(out_grad, axis),
-    unsqueeze=lambda x, like: (x.reshape(like.shape), None),
-    reshape=lambda x, like: x.reshape(like.shape),
 )
 
 
@@ -43,7 +41,13 @@ def _stated(sections: Sizes, size: int) -> list[int]:
     return [size - sum(sections) - 1 if section == -1 else section for section in sections]
 
 
-@kernel("reshape_grad", "unsqueeze_grad")
+@kernel("assign", "flatten", "reshape", "squeeze", "unsqueeze")
+@kernel("squeeze", variant="unchanged")
+def reshape(x: Tensor, like: Tensor) -> Tensor:
+    return x.reshape(like.shape)
+
+
+@kernel("assign_grad", "flatten_grad", "reshape_grad", "squeeze_grad", "unsqueeze_grad")
 def reshape_grad(out_grad: Tensor, like: Tensor) -> Tensor:
     return out_grad.reshape(like.shape)
 

@@ -24,6 +24,8 @@ kernels(
     log_softmax=lambda x, axis: x.log_softmax(axis),
     log_softmax_grad=lambda out, out_grad, axis: out_grad - out.exp() * out_grad.sum(axis, True),
     logsumexp=lambda x, axis, keepdim, reduce_all: x.logsumexp(_axes(x, axis, reduce_all), keepdim),
+    max=lambda x, axis, keepdim: _extreme(x, _axes(x, axis), keepdim, largest=True),
+    min=lambda x, axis, keepdim: _extreme(x, _axes(x, axis), keepdim, largest=False),
     mean=lambda x, axis, keepdim: x.mean(_axes(x, axis), keepdim),
     nansum=lambda x, axis, keepdim: x.nansum(_axes(x, axis), keepdim),
     softmax=lambda x, axis: x.softmax(axis),
