@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, final
 from shardwise import dtypes
 from shardwise.cuts import Cuts, block_count, largest_length, mesh_axes, pieces, simplified
 from shardwise.errors import ShardingError, did_you_mean
+from shardwise.memo import Memo
 
 if TYPE_CHECKING:
     from shardwise.mesh import Device, Mesh
@@ -52,8 +53,8 @@ class Layout:
         self.value = (mesh._key, cuts, pending, dtype)
 
 
-_MAX_LAYOUTS = 1 << 14
-_layouts: dict[object, Layout] = {}
+_layouts: Memo[Layout] = Memo()
+_keys: Memo[tuple[tuple[int, ...], Layout]] = Memo()
 _new = object.__new__
 
 
@@ -63,10 +64,8 @@ def trusted_spec(
     """Build a spec from parts that are already checked and in canonical form."""
     layout = _layouts.get((mesh._key, cuts, pending, dtype))
     if layout is None:
-        if len(_layouts) >= _MAX_LAYOUTS:
-            _layouts.clear()
         layout = Layout(mesh, cuts, pending, dtype)
-        _layouts[layout.value] = layout
+        _layouts.keep(layout.value, layout)
     spec = _new(TensorSpec)
     spec._key = (shape, layout)
     return spec
@@ -92,7 +91,10 @@ class TensorSpec:
         cuts = _checked_cuts(mesh, sizes or (), dims)
         pending = _checked_pending(mesh, partial)
         _check_axes_used_once(cuts, pending)
-        return trusted_spec(mesh, sizes, cuts, pending, dtypes.canonical(dtype))
+        spec = trusted_spec(mesh, sizes, cuts, pending, dtypes.canonical(dtype))
+        # Equal specs share one key, which a cache then compares by identity.
+        spec._key = _keys.get(spec._key) or _keys.keep(spec._key, spec._key)
+        return spec
 
     @property
     def mesh(self) -> Mesh:

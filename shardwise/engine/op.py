@@ -10,11 +10,11 @@ from shardwise.engine.arguments import Signature, common_mesh, named_specs
 from shardwise.engine.binding import ForwardBinding, GradientBinding, bind_forward, bind_gradient
 from shardwise.engine.call import Call
 from shardwise.engine.kernel import Kernel
-from shardwise.engine.memo import Memo
 from shardwise.engine.policy import DEFAULT_POLICY, Policy
 from shardwise.engine.result import Result
 from shardwise.engine.route import Entry, Route, logged
 from shardwise.errors import ShardingError, did_you_mean
+from shardwise.memo import Memo
 from shardwise.mesh import Mesh
 from shardwise.schema import Argument, Schema
 

@@ -15,9 +15,9 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from shardwise import spec
-from shardwise.engine.memo import Memo
 from shardwise.engine.policy import Policy
 from shardwise.engine.result import Result
+from shardwise.memo import Memo
 
 if TYPE_CHECKING:
     from shardwise.engine.op import Op
@@ -39,7 +39,7 @@ _shortcuts: Memo[tuple[Shortcut, ...]] = Memo(1 << 10)
 
 def clear_caches() -> None:
     """Forget every remembered answer. It frees memory, and changes no answer."""
-    for memo in _answers, _misses, _shortcuts, spec._layouts:
+    for memo in _answers, _misses, _shortcuts, spec._layouts, spec._keys:
         memo.clear()
 
 
@@ -58,9 +58,7 @@ class Route:
         if is_reverse:
             self._kinds += tuple(f"{output.type}?" for output in op.schema.outputs)
         # A user's kernel might look at a size in ways that a trace would not notice.
-        self._is_traceable = op.kernel is not None and op.kernel.module.startswith(
-            "shardwise.rules"
-        )
+        self._is_traceable = bool(op.kernel and op.kernel.module.startswith("shardwise.rules."))
         self.entry: Entry = _entry_maker(self._kinds)(self)
 
     def work_out(self, values: Sequence[Any]) -> Result[Any, Any]:
@@ -155,6 +153,7 @@ def _entry_maker(kinds: tuple[str, ...]) -> Callable[[Route], Entry]:
             _KEY_PARTS[kind][column].format(name) for name, kind in named if kind in _KEY_PARTS
         ]
         rest = [name for name, kind in named if kind not in _KEY_PARTS and kind != left_out]
+        # Format 2 has no back references, so equal values give equal bytes.
         return ", ".join([*parts, f"dumps(({', '.join(rest)}), 2)"] if rest else parts)
 
     namespace: dict[str, Any] = {

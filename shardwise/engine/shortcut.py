@@ -20,7 +20,6 @@ Shortcut = Callable[..., Result[Any, Any] | None]
 _HELPERS = {
     "new": object.__new__,
     "new_tuple": tuple.__new__,
-    "set_attribute": object.__setattr__,
     **{kind.__name__: kind for kind in (Call, Result, Tensors, TensorSpec)},
 }
 
@@ -54,9 +53,11 @@ class _Writer:
         """The checked value, with its sizes traced."""
         if isinstance(checked, TensorSpec):
             shape, layout = checked._key
-            self.trace.guard(f"{name}._key[0] is None", False)
+            shape_name = self.trace.name(f"{name}._key[0]")
+            self.trace.guard(f"{shape_name} is None", False)
             spec = object.__new__(TensorSpec)
-            spec._key = (self._sizes(f"{name}._key[0]", shape), layout)
+            spec._key = (self._sizes(shape_name, shape), layout)
+            self.trace.alias(self._text(spec._key[0]), shape_name)
             self._spec_names[id(spec)] = name
             return spec
         if varies:
@@ -64,10 +65,7 @@ class _Writer:
             if isinstance(given, int):
                 return (Size(given, name, self.trace),)
             self.trace.guard(f"len({name}) == {len(given)}")
-            sizes = self._sizes(name, checked)
-            for size in sizes:
-                self.trace.guard(f"type({size.name}) is int")
-            return sizes
+            return self._sizes(name, checked, are_checked=False)
         if isinstance(checked, tuple) and any(isinstance(item, TensorSpec) for item in checked):
             names = self._unpacked(name, len(checked))
             return tuple([self.argument(n, item, item, False) for n, item in zip(names, checked)])
@@ -76,15 +74,16 @@ class _Writer:
     def result(self, result: Result[Any, Any], call: tuple[Any, ...]) -> None:
         lines = ["result = new(Result)", f"result._call = new_tuple(Call, {self._text(call)})"]
         for side, tensors in ("inputs", result.inputs), ("outputs", result.outputs):
-            named = tensors._asdict().items()
-            entries = ", ".join(f"{self._text(name)}: {self._text(value)}" for name, value in named)
-            lines.append(f"result._{side} = tensors = new(Tensors)")
-            lines.append(f"set_attribute(tensors, '__dict__', {{{entries}}})")
+            lines += [f"result._{side} = tensors = new(Tensors)", "fields = tensors.__dict__"]
+            for name, value in tensors._asdict().items():
+                lines.append(f"fields[{self._text(name)}] = {self._text(value)}")
         self.trace.lines += [*lines, "return result"]
 
-    def _sizes(self, expression: str, values: Sequence[int]) -> Any:
+    def _sizes(self, expression: str, values: Sequence[int], are_checked: bool = True) -> Any:
         names = self._unpacked(expression, len(values))
-        return tuple([Size(value, name, self.trace) for value, name in zip(values, names)])
+        for name in () if are_checked else names:
+            self.trace.guard(f"type({name}) is int")
+        return tuple([self.trace.size(value, name) for value, name in zip(values, names)])
 
     def _unpacked(self, expression: str, count: int) -> list[str]:
         names = [f"s{len(self.trace.lines)}_{position}" for position in range(count)]
@@ -96,7 +95,7 @@ class _Writer:
         if isinstance(value, Size):
             return source(value)
         if type(value) is tuple:
-            return f"({''.join(f'{self._text(item)}, ' for item in value)})"
+            return self.trace.shortest(f"({''.join(f'{self._text(item)}, ' for item in value)})")
         if isinstance(value, TensorSpec):
             if id(value) not in self._spec_names:
                 name = self._spec_names[id(value)] = f"spec{len(self._spec_names)}"

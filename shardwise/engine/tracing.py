@@ -21,6 +21,19 @@ class Trace:
             self.lines.append(f"{self._known[expression]} = {expression}")
         return self._known[expression]
 
+    def alias(self, expression: str, name: str) -> None:
+        self._known[expression] = name
+
+    def shortest(self, expression: str) -> str:
+        """The variable that already holds the expression, or else the expression."""
+        return self._known.get(expression, expression)
+
+    def size(self, value: int, name: str) -> "Size":
+        """An input. One guard on an ordinary size saves the many that ask if it is -1, 0 or 1."""
+        if value > 1:
+            self.guard(f"{name} > 1")
+        return Size(value, name, self, is_ordinary=value > 1)
+
     def guard(self, condition: str, holds: bool = True) -> None:
         line = f"if not ({condition}): return None" if holds else f"if {condition}: return None"
         if line not in self._known:
@@ -33,8 +46,11 @@ def _arithmetic(symbol: str, apply: Callable[[int, int], int], reflected: bool =
         if not isinstance(other, Size | int):
             return NotImplemented
         left, right = (other, self) if reflected else (self, other)
+        if symbol == "*" and not isinstance(other, Size) and other == 1:
+            return self
         name = self.trace.name(f"{source(left)} {symbol} {source(right)}")
-        return Size(apply(_value(left), _value(right)), name, self.trace)
+        is_ordinary = symbol in "*+" and self.is_ordinary and getattr(other, "is_ordinary", False)
+        return Size(apply(_value(left), _value(right)), name, self.trace, is_ordinary)
 
     return method
 
@@ -44,7 +60,9 @@ def _comparison(symbol: str, apply: Callable[[int, int], bool]) -> Any:
         if not isinstance(other, Size | int):
             return apply(int(self), other)
         holds = apply(self.value, _value(other))
-        self.trace.guard(f"{self.name} {symbol} {source(other)}", holds)
+        is_settled = self.is_ordinary and not isinstance(other, Size) and other <= 1
+        if not is_settled and other is not self:
+            self.trace.guard(f"{self.name} {symbol} {source(other)}", holds)
         return holds
 
     return method
@@ -56,12 +74,13 @@ class Size:
     Whatever needs a real int gets one, at the price of a guard on the exact value.
     """
 
-    __slots__ = ("name", "trace", "value")
+    __slots__ = ("is_ordinary", "name", "trace", "value")
 
-    def __init__(self, value: int, name: str, trace: Trace) -> None:
+    def __init__(self, value: int, name: str, trace: Trace, is_ordinary: bool = False) -> None:
         self.value = value
         self.name = name
         self.trace = trace
+        self.is_ordinary = is_ordinary  # known to be 2 or more
 
     __add__, __radd__ = _arithmetic("+", add), _arithmetic("+", add, True)
     __sub__, __rsub__ = _arithmetic("-", sub), _arithmetic("-", sub, True)

@@ -10,7 +10,7 @@ import pytest
 
 from shardwise import Mesh, ShardingError, ops, reverse
 from shardwise.engine import Policy, clear_caches, route
-from shardwise.engine.memo import Memo
+from shardwise.memo import Memo
 from tests.engine.calls import WITH_TENSORS, resized, valid_call, wanted_outputs
 
 mesh = Mesh(dp=2, tp=4)

@@ -7,7 +7,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 LAYERS = [
-    "errors dtypes cuts spec spec_text mesh schema",
+    "errors memo dtypes cuts spec spec_text mesh schema",
     "resharding __init__",
     "engine",
     "rules",

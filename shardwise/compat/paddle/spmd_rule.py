@@ -6,8 +6,8 @@ from typing import Any
 from shardwise.compat.paddle.attributes import DistTensorSpec, TensorDistAttr
 from shardwise.compat.paddle.entries import find_entry, names
 from shardwise.compat.paddle.translation import Signature, translate
-from shardwise.engine.memo import Memo
 from shardwise.errors import ShardingError, did_you_mean
+from shardwise.memo import Memo
 
 __all__ = ["SpmdRule", "contains_spmd_rule", "get_phi_spmd_rule"]
 

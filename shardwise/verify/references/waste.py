@@ -141,3 +141,9 @@ accept_waste(
     reason="Under an infinite order, a kernel may share the gradient among tied extremes.",
     when=lambda move: _gathers(move) and math.isinf(move.call.porder),
 )
+accept_waste(
+    "pow_grad",
+    "native_batch_norm_grad",
+    reason="An input that goes unread only for some attributes is laid out as if it were read.",
+    when=lambda move: move.name in ("mean_out", "variance_out") or getattr(move.call, "y", 0) == 1,
+)
