@@ -57,8 +57,8 @@ def launch(
         answers = _answers(dict(ranks))
         for pipe in ranks:
             pipe.send_bytes(b"you may go")
-        for _, process in ranks.values():
-            process.join(_GRACE_SECONDS)
+        for _, leaving in ranks.values():
+            leaving.join(_GRACE_SECONDS)
         return answers
 
 
