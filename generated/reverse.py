@@ -443,7 +443,7 @@ def scale(
     bias: float = 0.0,
     bias_after_scale: bool = True,
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `scale` to get the wanted outputs."""
     return registry.scale_op.reverse_entry(x, scale, bias, bias_after_scale, out)
@@ -601,7 +601,7 @@ def selu(
     scale: float = 1.0507009873554805,
     alpha: float = 1.6732632423543772,
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `selu` to get the wanted outputs."""
     return registry.selu_op.reverse_entry(x, scale, alpha, out)
@@ -911,7 +911,7 @@ def dropout(
     fix_seed: bool = False,
     *,
     out: TensorSpec | None = None,
-    mask: TensorSpec | None = None
+    mask: TensorSpec | None = None,
 ) -> Result[views.XSeedTensorTensors, views.OutMaskTensors]:
     """How to lay out the inputs of `dropout` to get the wanted outputs."""
     return registry.dropout_op.reverse_entry(
@@ -930,7 +930,7 @@ def fused_dropout_add(
     fix_seed: bool = False,
     *,
     out: TensorSpec | None = None,
-    seed_offset: TensorSpec | None = None
+    seed_offset: TensorSpec | None = None,
 ) -> Result[views.XYSeedTensorTensors, views.OutSeedOffsetTensors]:
     """How to lay out the inputs of `fused_dropout_add` to get the wanted outputs."""
     return registry.fused_dropout_add_op.reverse_entry(
@@ -951,7 +951,7 @@ def arange(
     step: float = 1,
     dtype: str | None = "int64",
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.NoTensors, views.OutTensors]:
     """How to lay out the inputs of `arange` to get the wanted outputs."""
     return registry.arange_op.reverse_entry(start, end, step, dtype, out)
@@ -962,7 +962,7 @@ def empty_like(
     dtype: str | None = None,
     place: str | None = None,
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `empty_like` to get the wanted outputs."""
     return registry.empty_like_op.reverse_entry(x, dtype, place, out)
@@ -980,7 +980,7 @@ def full(
     value: float,
     dtype: str | None = "float32",
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.NoTensors, views.OutTensors]:
     """How to lay out the inputs of `full` to get the wanted outputs."""
     return registry.full_op.reverse_entry(shape, value, dtype, out)
@@ -992,7 +992,7 @@ def full_like(
     dtype: str | None = None,
     place: str | None = None,
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `full_like` to get the wanted outputs."""
     return registry.full_like_op.reverse_entry(x, value, dtype, place, out)
@@ -1018,7 +1018,7 @@ def einsum(
     *,
     out: TensorSpec | None = None,
     inner_cache: Sequence[TensorSpec | None] | None = None,
-    xshape: Sequence[TensorSpec | None] | None = None
+    xshape: Sequence[TensorSpec | None] | None = None,
 ) -> Result[views.XTensors2, views.OutInnerCacheXshapeTensors]:
     """How to lay out the inputs of `einsum` to get the wanted outputs."""
     return registry.einsum_op.reverse_entry(x, equation, out, inner_cache, xshape)
@@ -1033,7 +1033,7 @@ def fused_gemm_epilogue(
     activation: str = "none",
     *,
     out: TensorSpec | None = None,
-    reserve_space: TensorSpec | None = None
+    reserve_space: TensorSpec | None = None,
 ) -> Result[views.XYBiasTensors, views.OutReserveSpaceTensors]:
     """How to lay out the inputs of `fused_gemm_epilogue` to get the wanted outputs."""
     return registry.fused_gemm_epilogue_op.reverse_entry(
@@ -1050,7 +1050,7 @@ def fused_linear_param_grad_add(
     has_bias: bool = True,
     *,
     dweight_out: TensorSpec | None = None,
-    dbias_out: TensorSpec | None = None
+    dbias_out: TensorSpec | None = None,
 ) -> Result[views.XDoutDweightTensors, views.DweightOutDbiasOutTensors]:
     """How to lay out the inputs of `fused_linear_param_grad_add` to get the wanted outputs."""
     return registry.fused_linear_param_grad_add_op.reverse_entry(
@@ -1064,7 +1064,7 @@ def linear_v2(
     bias: TensorSpec,
     transpose_weight: bool = False,
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.InputWeightBiasTensors, views.OutTensors]:
     """How to lay out the inputs of `linear_v2` to get the wanted outputs."""
     return registry.linear_v2_op.reverse_entry(input, weight, bias, transpose_weight, out)
@@ -1076,7 +1076,7 @@ def matmul(
     transpose_x: bool = False,
     transpose_y: bool = False,
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.XYTensors2, views.OutTensors]:
     """How to lay out the inputs of `matmul` to get the wanted outputs."""
     return registry.matmul_op.reverse_entry(x, y, transpose_x, transpose_y, out)
@@ -1116,7 +1116,7 @@ def frobenius_norm(
     keep_dim: bool = False,
     reduce_all: bool = False,
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `frobenius_norm` to get the wanted outputs."""
     return registry.frobenius_norm_op.reverse_entry(x, axis, keep_dim, reduce_all, out)
@@ -1128,7 +1128,7 @@ def logsumexp(
     keepdim: bool = False,
     reduce_all: bool = False,
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `logsumexp` to get the wanted outputs."""
     return registry.logsumexp_op.reverse_entry(x, axis, keepdim, reduce_all, out)
@@ -1139,7 +1139,7 @@ def max(
     axis: Sequence[int] | int = (),
     keepdim: bool = False,
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `max` to get the wanted outputs."""
     return registry.max_op.reverse_entry(x, axis, keepdim, out)
@@ -1150,7 +1150,7 @@ def mean(
     axis: Sequence[int] | int = (),
     keepdim: bool = False,
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `mean` to get the wanted outputs."""
     return registry.mean_op.reverse_entry(x, axis, keepdim, out)
@@ -1168,7 +1168,7 @@ def min(
     axis: Sequence[int] | int = (),
     keepdim: bool = False,
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `min` to get the wanted outputs."""
     return registry.min_op.reverse_entry(x, axis, keepdim, out)
@@ -1180,7 +1180,7 @@ def nansum(
     dtype: str | None = None,
     keepdim: bool = False,
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `nansum` to get the wanted outputs."""
     return registry.nansum_op.reverse_entry(x, axis, dtype, keepdim, out)
@@ -1194,7 +1194,7 @@ def p_norm(
     keepdim: bool = False,
     asvector: bool = False,
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `p_norm` to get the wanted outputs."""
     return registry.p_norm_op.reverse_entry(x, porder, axis, epsilon, keepdim, asvector, out)
@@ -1206,7 +1206,7 @@ def prod(
     keepdim: bool = False,
     reduce_all: bool = False,
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `prod` to get the wanted outputs."""
     return registry.prod_op.reverse_entry(x, axis, keepdim, reduce_all, out)
@@ -1225,7 +1225,7 @@ def sum(
     dtype: str | None = None,
     keepdim: bool = False,
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `sum` to get the wanted outputs."""
     return registry.sum_op.reverse_entry(x, axis, dtype, keepdim, out)
@@ -1238,7 +1238,7 @@ def argmax(
     flatten: bool = False,
     dtype: str | None = "int64",
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `argmax` to get the wanted outputs."""
     return registry.argmax_op.reverse_entry(x, axis, keepdims, flatten, dtype, out)
@@ -1251,7 +1251,7 @@ def argmin(
     flatten: bool = False,
     dtype: str | None = "int64",
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `argmin` to get the wanted outputs."""
     return registry.argmin_op.reverse_entry(x, axis, keepdims, flatten, dtype, out)
@@ -1264,7 +1264,7 @@ def argsort(
     stable: bool = False,
     *,
     out: TensorSpec | None = None,
-    indices: TensorSpec | None = None
+    indices: TensorSpec | None = None,
 ) -> Result[views.XTensors, views.OutIndicesTensors]:
     """How to lay out the inputs of `argsort` to get the wanted outputs."""
     return registry.argsort_op.reverse_entry(x, axis, descending, stable, out, indices)
@@ -1276,7 +1276,7 @@ def cummax(
     dtype: str | None = "int64",
     *,
     out: TensorSpec | None = None,
-    indices: TensorSpec | None = None
+    indices: TensorSpec | None = None,
 ) -> Result[views.XTensors, views.OutIndicesTensors]:
     """How to lay out the inputs of `cummax` to get the wanted outputs."""
     return registry.cummax_op.reverse_entry(x, axis, dtype, out, indices)
@@ -1288,7 +1288,7 @@ def cummin(
     dtype: str | None = "int64",
     *,
     out: TensorSpec | None = None,
-    indices: TensorSpec | None = None
+    indices: TensorSpec | None = None,
 ) -> Result[views.XTensors, views.OutIndicesTensors]:
     """How to lay out the inputs of `cummin` to get the wanted outputs."""
     return registry.cummin_op.reverse_entry(x, axis, dtype, out, indices)
@@ -1301,7 +1301,7 @@ def cumsum(
     exclusive: bool = False,
     reverse: bool = False,
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `cumsum` to get the wanted outputs."""
     return registry.cumsum_op.reverse_entry(x, axis, flatten, exclusive, reverse, out)
@@ -1322,7 +1322,7 @@ def topk(
     sorted: bool = True,
     *,
     out: TensorSpec | None = None,
-    indices: TensorSpec | None = None
+    indices: TensorSpec | None = None,
 ) -> Result[views.XTensors, views.OutIndicesTensors]:
     """How to lay out the inputs of `topk` to get the wanted outputs."""
     return registry.topk_op.reverse_entry(x, k, axis, largest, sorted, out, indices)
@@ -1339,7 +1339,7 @@ def unique(
     out: TensorSpec | None = None,
     indices: TensorSpec | None = None,
     inverse: TensorSpec | None = None,
-    counts: TensorSpec | None = None
+    counts: TensorSpec | None = None,
 ) -> Result[views.XTensors, views.OutIndicesInverseTensors]:
     """How to lay out the inputs of `unique` to get the wanted outputs."""
     return registry.unique_op.reverse_entry(
@@ -1356,7 +1356,7 @@ def c_softmax_with_cross_entropy(
     nranks: int = 0,
     *,
     softmax: TensorSpec | None = None,
-    loss: TensorSpec | None = None
+    loss: TensorSpec | None = None,
 ) -> Result[views.LogitsLabelTensors, views.SoftmaxLossTensors]:
     """How to lay out the inputs of `c_softmax_with_cross_entropy` to get the wanted outputs."""
     return registry.c_softmax_with_cross_entropy_op.reverse_entry(
@@ -1375,7 +1375,7 @@ def c_softmax_with_multi_label_cross_entropy(
     nranks: int = 0,
     *,
     softmax: TensorSpec | None = None,
-    loss: TensorSpec | None = None
+    loss: TensorSpec | None = None,
 ) -> Result[views.LogitsLabelSmoothWeightTensors, views.SoftmaxLossTensors]:
     """How to lay out the inputs of `c_softmax_with_multi_label_cross_entropy` to get the wanted
     outputs.
@@ -1404,7 +1404,7 @@ def cross_entropy_with_softmax(
     axis: int = -1,
     *,
     softmax: TensorSpec | None = None,
-    loss: TensorSpec | None = None
+    loss: TensorSpec | None = None,
 ) -> Result[views.InputLabelTensors, views.SoftmaxLossTensors]:
     """How to lay out the inputs of `cross_entropy_with_softmax` to get the wanted outputs."""
     return registry.cross_entropy_with_softmax_op.reverse_entry(
@@ -1425,7 +1425,7 @@ def label_smooth(
     prior_dist: TensorSpec | None = None,
     epsilon: float = 0.0,
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.LabelPriorDistTensors, views.OutTensors]:
     """How to lay out the inputs of `label_smooth` to get the wanted outputs."""
     return registry.label_smooth_op.reverse_entry(label, prior_dist, epsilon, out)
@@ -1463,7 +1463,7 @@ def batch_norm(
     variance_out: TensorSpec | None = None,
     saved_mean: TensorSpec | None = None,
     saved_variance: TensorSpec | None = None,
-    reserve_space: TensorSpec | None = None
+    reserve_space: TensorSpec | None = None,
 ) -> Result[views.XMeanVarianceTensors, views.OutMeanOutVarianceOutTensors]:
     """How to lay out the inputs of `batch_norm` to get the wanted outputs."""
     return registry.batch_norm_op.reverse_entry(
@@ -1495,7 +1495,7 @@ def fast_ln(
     *,
     y: TensorSpec | None = None,
     mean: TensorSpec | None = None,
-    invvar: TensorSpec | None = None
+    invvar: TensorSpec | None = None,
 ) -> Result[views.XScaleBiasTensors2, views.YMeanInvvarTensors]:
     """How to lay out the inputs of `fast_ln` to get the wanted outputs."""
     return registry.fast_ln_op.reverse_entry(x, scale, bias, epsilon, y, mean, invvar)
@@ -1507,7 +1507,7 @@ def fused_rms_norm(
     epsilon: float = 1e-06,
     *,
     out: TensorSpec | None = None,
-    invvar: TensorSpec | None = None
+    invvar: TensorSpec | None = None,
 ) -> Result[views.XScaleTensors, views.OutInvvarTensors]:
     """How to lay out the inputs of `fused_rms_norm` to get the wanted outputs."""
     return registry.fused_rms_norm_op.reverse_entry(x, scale, epsilon, out, invvar)
@@ -1523,7 +1523,7 @@ def group_norm(
     *,
     y: TensorSpec | None = None,
     mean: TensorSpec | None = None,
-    variance: TensorSpec | None = None
+    variance: TensorSpec | None = None,
 ) -> Result[views.XScaleBiasTensors3, views.YMeanVarianceTensors]:
     """How to lay out the inputs of `group_norm` to get the wanted outputs."""
     return registry.group_norm_op.reverse_entry(
@@ -1539,7 +1539,7 @@ def instance_norm(
     *,
     y: TensorSpec | None = None,
     saved_mean: TensorSpec | None = None,
-    saved_variance: TensorSpec | None = None
+    saved_variance: TensorSpec | None = None,
 ) -> Result[views.XScaleBiasTensors3, views.YSavedMeanSavedVarianceTensors]:
     """How to lay out the inputs of `instance_norm` to get the wanted outputs."""
     return registry.instance_norm_op.reverse_entry(
@@ -1556,7 +1556,7 @@ def layer_norm(
     *,
     out: TensorSpec | None = None,
     mean: TensorSpec | None = None,
-    variance: TensorSpec | None = None
+    variance: TensorSpec | None = None,
 ) -> Result[views.XScaleBiasTensors3, views.OutMeanVarianceTensors]:
     """How to lay out the inputs of `layer_norm` to get the wanted outputs."""
     return registry.layer_norm_op.reverse_entry(
@@ -1582,7 +1582,7 @@ def native_batch_norm(
     variance_out: TensorSpec | None = None,
     saved_mean: TensorSpec | None = None,
     saved_variance: TensorSpec | None = None,
-    reserve_space: TensorSpec | None = None
+    reserve_space: TensorSpec | None = None,
 ) -> Result[views.XMeanVarianceTensors, views.OutMeanOutVarianceOutTensors]:
     """How to lay out the inputs of `native_batch_norm` to get the wanted outputs."""
     return registry.native_batch_norm_op.reverse_entry(
@@ -1615,7 +1615,7 @@ def native_layer_norm(
     *,
     out: TensorSpec | None = None,
     mean: TensorSpec | None = None,
-    variance: TensorSpec | None = None
+    variance: TensorSpec | None = None,
 ) -> Result[views.XScaleBiasTensors3, views.OutMeanVarianceTensors]:
     """How to lay out the inputs of `native_layer_norm` to get the wanted outputs."""
     return registry.native_layer_norm_op.reverse_entry(
@@ -1641,7 +1641,7 @@ def sync_batch_norm_(
     variance_out: TensorSpec | None = None,
     saved_mean: TensorSpec | None = None,
     saved_variance: TensorSpec | None = None,
-    reserve_space: TensorSpec | None = None
+    reserve_space: TensorSpec | None = None,
 ) -> Result[views.XMeanVarianceTensors2, views.OutMeanOutVarianceOutTensors]:
     """How to lay out the inputs of `sync_batch_norm_` to get the wanted outputs."""
     return registry.sync_batch_norm__op.reverse_entry(
@@ -1691,7 +1691,7 @@ def squeeze(
     axis: Sequence[int] | int = (),
     *,
     out: TensorSpec | None = None,
-    xshape: TensorSpec | None = None
+    xshape: TensorSpec | None = None,
 ) -> Result[views.XTensors, views.OutXshapeTensors]:
     """How to lay out the inputs of `squeeze` to get the wanted outputs."""
     return registry.squeeze_op.reverse_entry(x, axis, out, xshape)
@@ -1702,7 +1702,7 @@ def unsqueeze(
     axis: Sequence[int] | int = (),
     *,
     out: TensorSpec | None = None,
-    xshape: TensorSpec | None = None
+    xshape: TensorSpec | None = None,
 ) -> Result[views.XTensors, views.OutXshapeTensors]:
     """How to lay out the inputs of `unsqueeze` to get the wanted outputs."""
     return registry.unsqueeze_op.reverse_entry(x, axis, out, xshape)
@@ -1720,7 +1720,7 @@ def expand_as(
     y: TensorSpec | None = None,
     target_shape: Sequence[int] = (),
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.XYTensors, views.OutTensors]:
     """How to lay out the inputs of `expand_as` to get the wanted outputs."""
     return registry.expand_as_op.reverse_entry(x, y, target_shape, out)
@@ -1745,7 +1745,7 @@ def roll(
     shifts: Sequence[int] | int = (),
     axis: Sequence[int] = (),
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `roll` to get the wanted outputs."""
     return registry.roll_op.reverse_entry(x, shifts, axis, out)
@@ -1801,7 +1801,7 @@ def slice(
     infer_flags: Sequence[int] = (),
     decrease_axis: Sequence[int] = (),
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.InputTensors, views.OutTensors]:
     """How to lay out the inputs of `slice` to get the wanted outputs."""
     return registry.slice_op.reverse_entry(
@@ -1814,7 +1814,7 @@ def split(
     sections: Sequence[int] | int,
     axis: int = 0,
     *,
-    out: Sequence[TensorSpec | None] | None = None
+    out: Sequence[TensorSpec | None] | None = None,
 ) -> Result[views.XTensors, views.OutTensors2]:
     """How to lay out the inputs of `split` to get the wanted outputs."""
     return registry.split_op.reverse_entry(x, sections, axis, out)
@@ -1841,7 +1841,7 @@ def strided_slice(
     ends: Sequence[int] | int,
     strides: Sequence[int] | int,
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `strided_slice` to get the wanted outputs."""
     return registry.strided_slice_op.reverse_entry(x, axes, starts, ends, strides, out)
@@ -1867,7 +1867,7 @@ def c_embedding(
     start_index: int = 0,
     vocab_size: int = -1,
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.WeightXTensors, views.OutTensors]:
     """How to lay out the inputs of `c_embedding` to get the wanted outputs."""
     return registry.c_embedding_op.reverse_entry(weight, x, start_index, vocab_size, out)
@@ -1879,7 +1879,7 @@ def embedding(
     padding_idx: int = -1,
     sparse: bool = False,
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.XWeightTensors, views.OutTensors]:
     """How to lay out the inputs of `embedding` to get the wanted outputs."""
     return registry.embedding_op.reverse_entry(x, weight, padding_idx, sparse, out)
@@ -1905,7 +1905,7 @@ def index_put(
     value: TensorSpec,
     accumulate: bool = False,
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.XIndicesValueTensors, views.OutTensors]:
     """How to lay out the inputs of `index_put` to get the wanted outputs."""
     return registry.index_put_op.reverse_entry(x, indices, value, accumulate, out)
@@ -1933,7 +1933,7 @@ def put_along_axis(
     reduce: str = "assign",
     include_self: bool = True,
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.ArrIndicesValuesTensors, views.OutTensors]:
     """How to lay out the inputs of `put_along_axis` to get the wanted outputs."""
     return registry.put_along_axis_op.reverse_entry(
@@ -1947,7 +1947,7 @@ def scatter(
     updates: TensorSpec,
     overwrite: bool = True,
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.XIndexUpdatesTensors, views.OutTensors]:
     """How to lay out the inputs of `scatter` to get the wanted outputs."""
     return registry.scatter_op.reverse_entry(x, index, updates, overwrite, out)
@@ -1977,7 +1977,7 @@ def conv2d(
     groups: int = 1,
     data_format: str = "NCHW",
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.InputFilterTensors, views.OutTensors]:
     """How to lay out the inputs of `conv2d` to get the wanted outputs."""
     return registry.conv2d_op.reverse_entry(
@@ -1997,7 +1997,7 @@ def conv2d_transpose(
     dilations: Sequence[int] = (1, 1),
     data_format: str = "NCHW",
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.XFilterTensors, views.OutTensors]:
     """How to lay out the inputs of `conv2d_transpose` to get the wanted outputs."""
     return registry.conv2d_transpose_op.reverse_entry(
@@ -2025,7 +2025,7 @@ def conv3d(
     dilations: Sequence[int] = (1, 1, 1),
     data_format: str = "NCDHW",
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.InputFilterTensors, views.OutTensors]:
     """How to lay out the inputs of `conv3d` to get the wanted outputs."""
     return registry.conv3d_op.reverse_entry(
@@ -2043,7 +2043,7 @@ def depthwise_conv2d(
     dilations: Sequence[int] = (1, 1),
     data_format: str = "NCHW",
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.InputFilterTensors, views.OutTensors]:
     """How to lay out the inputs of `depthwise_conv2d` to get the wanted outputs."""
     return registry.depthwise_conv2d_op.reverse_entry(
@@ -2064,7 +2064,7 @@ def pool2d(
     adaptive: bool = False,
     padding_algorithm: str = "EXPLICIT",
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `pool2d` to get the wanted outputs."""
     return registry.pool2d_op.reverse_entry(
@@ -2093,7 +2093,7 @@ def roi_align(
     sampling_ratio: int = -1,
     aligned: bool = False,
     *,
-    out: TensorSpec | None = None
+    out: TensorSpec | None = None,
 ) -> Result[views.XBoxesBoxesNumTensors, views.OutTensors]:
     """How to lay out the inputs of `roi_align` to get the wanted outputs."""
     return registry.roi_align_op.reverse_entry(
@@ -2124,7 +2124,7 @@ def flash_attn(
     out: TensorSpec | None = None,
     softmax: TensorSpec | None = None,
     softmax_lse: TensorSpec | None = None,
-    seed_offset: TensorSpec | None = None
+    seed_offset: TensorSpec | None = None,
 ) -> Result[views.QKVTensors, views.OutSoftmaxSoftmaxLseTensors]:
     """How to lay out the inputs of `flash_attn` to get the wanted outputs."""
     return registry.flash_attn_op.reverse_entry(
@@ -2160,7 +2160,7 @@ def flashmask_attention(
     out: TensorSpec | None = None,
     softmax: TensorSpec | None = None,
     softmax_lse: TensorSpec | None = None,
-    seed_offset: TensorSpec | None = None
+    seed_offset: TensorSpec | None = None,
 ) -> Result[views.QKVTensors3, views.OutSoftmaxSoftmaxLseTensors]:
     """How to lay out the inputs of `flashmask_attention` to get the wanted outputs."""
     return registry.flashmask_attention_op.reverse_entry(
@@ -2194,7 +2194,7 @@ def fused_rotary_position_embedding(
     *,
     out_q: TensorSpec | None = None,
     out_k: TensorSpec | None = None,
-    out_v: TensorSpec | None = None
+    out_v: TensorSpec | None = None,
 ) -> Result[views.QKVTensors5, views.OutQOutKOutVTensors]:
     """How to lay out the inputs of `fused_rotary_position_embedding` to get the wanted outputs."""
     return registry.fused_rotary_position_embedding_op.reverse_entry(
@@ -2222,7 +2222,7 @@ def scaled_dot_product_attention(
     scale: float = 0.0,
     *,
     out: TensorSpec | None = None,
-    softmax_lse: TensorSpec | None = None
+    softmax_lse: TensorSpec | None = None,
 ) -> Result[views.QKVTensors6, views.OutSoftmaxLseTensors]:
     """How to lay out the inputs of `scaled_dot_product_attention` to get the wanted outputs."""
     return registry.scaled_dot_product_attention_op.reverse_entry(
@@ -2235,7 +2235,7 @@ def moe_combine(
     combine_weights: TensorSpec,
     scatter_index: TensorSpec,
     *,
-    y: TensorSpec | None = None
+    y: TensorSpec | None = None,
 ) -> Result[views.XCombineWeightsScatterIndexTensors, views.YTensors]:
     """How to lay out the inputs of `moe_combine` to get the wanted outputs."""
     return registry.moe_combine_op.reverse_entry(x, combine_weights, scatter_index, y)
@@ -2246,7 +2246,7 @@ def moe_combine_auto(
     combine_weights: TensorSpec,
     scatter_index: TensorSpec,
     *,
-    y: TensorSpec | None = None
+    y: TensorSpec | None = None,
 ) -> Result[views.XCombineWeightsScatterIndexTensors, views.YTensors]:
     """How to lay out the inputs of `moe_combine_auto` to get the wanted outputs."""
     return registry.moe_combine_auto_op.reverse_entry(x, combine_weights, scatter_index, y)
@@ -2264,7 +2264,7 @@ def moe_gate_dispatch_auto(
     combine_weights: TensorSpec | None = None,
     scatter_index: TensorSpec | None = None,
     expert_offset: TensorSpec | None = None,
-    expert_id: TensorSpec | None = None
+    expert_id: TensorSpec | None = None,
 ) -> Result[views.XGateLogitsCorrBiasTensors, views.YCombineWeightsScatterIndexTensors]:
     """How to lay out the inputs of `moe_gate_dispatch_auto` to get the wanted outputs."""
     return registry.moe_gate_dispatch_auto_op.reverse_entry(
@@ -2308,7 +2308,7 @@ def adam_(
     moment2_max_out: TensorSpec | None = None,
     beta1_pow_out: TensorSpec | None = None,
     beta2_pow_out: TensorSpec | None = None,
-    master_param_out: TensorSpec | None = None
+    master_param_out: TensorSpec | None = None,
 ) -> Result[views.ParamGradLearningRateTensors, views.ParamOutMoment1OutMoment2OutTensors]:
     """How to lay out the inputs of `adam_` to get the wanted outputs."""
     return registry.adam__op.reverse_entry(
@@ -2369,7 +2369,7 @@ def adamw_(
     moment2_max_out: TensorSpec | None = None,
     beta1_pow_out: TensorSpec | None = None,
     beta2_pow_out: TensorSpec | None = None,
-    master_param_out: TensorSpec | None = None
+    master_param_out: TensorSpec | None = None,
 ) -> Result[views.ParamGradLearningRateTensors, views.ParamOutMoment1OutMoment2OutTensors]:
     """How to lay out the inputs of `adamw_` to get the wanted outputs."""
     return registry.adamw__op.reverse_entry(
@@ -2409,7 +2409,7 @@ def check_finite_and_unscale_(
     scale: TensorSpec,
     *,
     out: Sequence[TensorSpec | None] | None = None,
-    found_infinite: TensorSpec | None = None
+    found_infinite: TensorSpec | None = None,
 ) -> Result[views.XScaleTensors2, views.OutFoundInfiniteTensors]:
     """How to lay out the inputs of `check_finite_and_unscale_` to get the wanted outputs."""
     return registry.check_finite_and_unscale__op.reverse_entry(x, scale, out, found_infinite)
@@ -2429,7 +2429,7 @@ def coalesce_tensor_(
     concated_ranks: Sequence[int] = (),
     *,
     output: Sequence[TensorSpec | None] | None = None,
-    fused_output: TensorSpec | None = None
+    fused_output: TensorSpec | None = None,
 ) -> Result[views.InputTensors2, views.OutputFusedOutputTensors]:
     """How to lay out the inputs of `coalesce_tensor_` to get the wanted outputs."""
     return registry.coalesce_tensor__op.reverse_entry(
@@ -2457,7 +2457,7 @@ def sgd_(
     multi_precision: bool = False,
     *,
     param_out: TensorSpec | None = None,
-    master_param_out: TensorSpec | None = None
+    master_param_out: TensorSpec | None = None,
 ) -> Result[views.ParamLearningRateGradTensors, views.ParamOutMasterParamOutTensors]:
     """How to lay out the inputs of `sgd_` to get the wanted outputs."""
     return registry.sgd__op.reverse_entry(
@@ -2480,7 +2480,7 @@ def update_loss_scaling_(
     out: Sequence[TensorSpec | None] | None = None,
     loss_scaling: TensorSpec | None = None,
     out_good_steps: TensorSpec | None = None,
-    out_bad_steps: TensorSpec | None = None
+    out_bad_steps: TensorSpec | None = None,
 ) -> Result[views.XFoundInfinitePrevLossScalingTensors, views.OutLossScalingOutGoodStepsTensors]:
     """How to lay out the inputs of `update_loss_scaling_` to get the wanted outputs."""
     return registry.update_loss_scaling__op.reverse_entry(

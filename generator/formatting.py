@@ -13,7 +13,7 @@ from pathlib import Path
 
 LINE_LENGTH = 100
 
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
 _BETWEEN_BLOCKS = re.compile(r"\n{3,}(?=\S)")
 
 
@@ -64,6 +64,9 @@ def _digest(text: str) -> str:
 
 
 def _black(code: str) -> str:
-    import black  # slow to import, and not needed when every block is remembered
+    # Slow to import, and not needed when every block is remembered.
+    from black import format_str
+    from black.mode import Mode, TargetVersion
 
-    return black.format_str(code, mode=black.Mode(line_length=LINE_LENGTH))
+    # Left to guess the version, black would guess an older one from a block than from its file.
+    return format_str(code, mode=Mode({TargetVersion.PY311}, line_length=LINE_LENGTH))

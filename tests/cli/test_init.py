@@ -46,7 +46,8 @@ def test_project_works_as_it_is_and_with_the_pages_second_op(started):
 @needs_make
 def test_wrong_rule_is_caught(started):
     rules = started / "custom_rules.py"
-    rules.write_text(rules.read_text().replace('"sum"', '"max"'))
+    # Of another length, or Python may take the bytecode of the same second for current.
+    rules.write_text(rules.read_text().replace('"sum"', '"prod"'))
     made = make(started, "verify")
     assert made.returncode != 0
     assert "shardwise verify weighted_sum" in made.stdout

@@ -109,6 +109,13 @@ def test_descriptions_and_defaults_stay_text(project):
         assert black.format_str(code, mode=black.Mode(line_length=100)) == code
 
 
+def test_blocks_are_formatted_as_the_whole_file_would_be(project):
+    args = "(Tensor x, float scale = 1.0, float bias = 0.0, bool bias_after_scale = true)"
+    project.generate(entry(args=args, rule="n -> n"))
+    code = (project.out / "reverse.py").read_text(encoding="utf-8")
+    assert black.format_str(code, mode=black.Mode(line_length=100)) == code
+
+
 def test_output_does_not_depend_on_the_run(project):
     project.generate(SCALED + entry(rule=UNARY) + entry("g", rule="m n -> n m"))
     for seed in ("1", "2"):
