@@ -32,8 +32,8 @@ _MISSES_PER_SHORTCUT = 12
 _SHORTCUTS_PER_FAMILY = 16
 
 _log = logging.getLogger("shardwise")
-_answers: Memo[Result[Any, Any]] = Memo(1 << 14)
-_misses: Memo[int] = Memo(1 << 14)
+_answers: Memo[Result[Any, Any]] = Memo(1 << 13)
+_misses: Memo[int] = Memo(1 << 13)
 _shortcuts: Memo[tuple[Shortcut, ...]] = Memo(1 << 10)
 
 
@@ -100,10 +100,15 @@ def _is_plain(values: Sequence[Any]) -> bool:
     return True
 
 
-# What stands for an argument in the key of an answer, and in that of a family. Classes are in
-# the keys because 1, 1.0 and True are equal. Other kinds of argument are marshalled, which
-# tells types apart, and copies lists so that a later change to one cannot reach the key.
-_BY_VALUE = "{0}, {0}.__class__"
+def _of_class(name: str) -> tuple[str, str]:
+    """1, 1.0 and True are equal. A value of another class is never stored, so it gets no hit."""
+    part = f"{{0}} if type({{0}}) is {name} else ..."
+    return part, part
+
+
+# What stands for an argument in the key of an answer, and in that of a family. Other kinds of
+# argument are marshalled, which tells types apart, and copies lists so that a later change to one
+# cannot reach the key.
 _KEY_PARTS = {
     "Tensor": ("{0}._key", "{0}._key[1]"),
     "Tensor?": ("{0} and {0}._key", "{0} and {0}._key[1]"),
@@ -114,7 +119,9 @@ _KEY_PARTS = {
             "{0}.__class__, tuple([t._key[1] for t in {0}]) if {0} else None",
         ),
     ),
-    **dict.fromkeys(("bool", "int", "int64_t", "str", "DataType", "Place"), (_BY_VALUE, _BY_VALUE)),
+    **dict.fromkeys(("int", "int64_t"), _of_class("int")),
+    "bool": _of_class("bool"),
+    "str": _of_class("str"),
 }
 
 _ENTRY = """
@@ -138,7 +145,7 @@ def make(route):
                     break
             else:
                 result = route.miss(key, family, ({values}))
-        return logged(result) if is_logging(DEBUG) else result
+        return result if is_logging(DEBUG) is False else logged(result)
     return entry
 """
 
@@ -163,7 +170,8 @@ def _entry_maker(kinds: tuple[str, ...]) -> Callable[[Route], Entry]:
         "key_of": attrgetter("_key"),
         "dumps": marshal.dumps,
         "logged": logged,
-        "is_logging": _log.isEnabledFor,
+        # A logger remembers which levels are on. Without that, every call asks it.
+        "is_logging": getattr(_log, "_cache", {}).get,
         "DEBUG": logging.DEBUG,
     }
     values = "".join(f"{name}, " for name, _ in named)

@@ -164,7 +164,7 @@ class Trial:
 
 
 def _keys(specs: Any) -> tuple[Any, ...]:
-    return tuple([s._key if type(s) is TensorSpec else s and _keys(s) for s in specs])
+    return tuple([_value(s) if type(s) is TensorSpec else s and _keys(s) for s in specs])
 
 
 def _is_of_family(array: Array, dtype: str) -> bool:
@@ -195,3 +195,9 @@ def _check_form(case: Case, answer: Result[Any, Any]) -> None:
     for label, given in case.inputs.items():
         if label not in required or _tensor(required[label]) != _tensor(given):
             raise Mismatch(f"{label} is required as {required.get(label)}, another tensor")
+
+
+def _value(spec: TensorSpec) -> tuple[Any, ...]:
+    """Not the layout's identity, which depends on what the caches have forgotten."""
+    shape, layout = spec._key
+    return shape, layout.value
