@@ -41,6 +41,24 @@ LIBERTIES = {
     "softmax_with_cross_entropy reverse 2 [4,6] [4,1] [4@0,6] [4,1] True True True -1 1": (
         "[0,-] [0,-] -> [0,-] [0,-]"
     ),
+    "fused_gemm_epilogue forward 2x3 [6@1,4,8@0] [4,12] [12@0] True False": (
+        "[1,-,0] [-,-] [-] -> [1,0,-] []"
+    ),
+    "fused_gemm_epilogue forward 2 [6,4@0,8] [8,12] [12] True False": (
+        "[-,0,-] [0,-] [-]P0 -> [-,-,-]P0 []"
+    ),
+    "fused_gemm_epilogue forward 2 [6,4,8] [8@0,12] [12] False True": (
+        "[-,-,-] [0,-] [0] -> [-,-,0] []"
+    ),
+    "fused_gemm_epilogue forward 2 [4@0,6] [6] [4] False False": "[0,-] [-] [0] -> [0] []",
+    "fused_gemm_epilogue forward 2 [4,6@0] [6@0] [6@0] False False": "[-,0] [0] [-]P0 -> [-]P0 []",
+    "roi_align forward 2x2 [2@0,4@1,8,8] [6,6@1] [2] 3 3 0.5 -1 True": (
+        "[-,1,-,-] [-,-] [-] -> [-,1,-,-]"
+    ),
+    "roi_align reverse 2 [2,4@0,8,8] [6,6] [2] [6@0,2,3,3] 3 3 0.5 -1 True": (
+        "[-,0,-,-] [-,-] [-] [-,0,-,-] -> [-,0,-,-]"
+    ),
+    "label_smooth forward 2x2 [4@0,4@1,6] [4@0,4,6@1] 0.1": "[0,1,-] [0,1,-] -> [0,1,-]",
     "relu forward 2 [-1@0,4]": "[-,-] -> [-,-]",
     "add forward 2 [-1@0,4] [4]": "[0,-] [-] -> [0,-]",
     "pad forward 2 ([4@0,6]) (0 0 1 1) 0": "[0,-] -> [0,-]",

@@ -53,7 +53,8 @@ def find_entry(name: str) -> Entry:
     )
     if row.gradient and op.backward:
         gradient = _signature(op.backward, row.gradient)
-        return Entry(forward, replace(gradient, unreported=row.unreported.split()))
+        refresh = gaps.in_turn(gradient.refresh, row.refresh)
+        return Entry(forward, replace(gradient, unreported=row.unreported.split(), refresh=refresh))
     policy = (row.reverse or row.habits._replace(hears="")).policy()
     return Entry(forward, replace(forward, policy=policy, wanted=forward.outputs))
 

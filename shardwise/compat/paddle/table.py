@@ -61,7 +61,12 @@ _PRODUCTS = {
     "matmul": Row(_MATMUL),
     "bmm": Row(_MATMUL, gradient=_MATMUL._replace(hears="x y")),
     "einsum": Row(gradient=OLDER, outputs="out", unreported="inner_cache"),
-    "fused_gemm_epilogue": Row(Habits(hears="x y"), attributes="trans_x trans_y"),
+    "fused_gemm_epilogue": Row(
+        Habits(hears="x y"),
+        attributes="trans_x trans_y",
+        complete=gaps.any_product,
+        refresh=gaps.stale_gemm,
+    ),
     "linear_v2": Row(
         _HOARDING._replace(hears="input weight", whole="k"), outputs="out reserve_space"
     ),
@@ -87,7 +92,7 @@ _LOSSES_AND_NORMS = {
     "c_softmax_with_multi_label_cross_entropy": Row(
         _CLASSES, attributes="ignore_index sum_multi_label_loss rank nranks"
     ),
-    "label_smooth": Row(gradient=_AS_GIVEN),
+    "label_smooth": Row(gradient=_AS_GIVEN, complete=gaps.prior_per_label),
     "layer_norm": Row(reverse=_HOARDING, op="native_layer_norm"),
     "layer_norm_grad": Row(op="native_layer_norm_grad"),
     "fused_rms_norm": Row(reverse=_HOARDING),
@@ -125,7 +130,7 @@ _LAYERS = {
         ("conv3d", "conv2d_transpose", "depthwise_conv2d"), Row(_CONVOLUTION, gradient=_CONVOLUTION)
     ),
     "fused_rotary_position_embedding": Row(Habits(hears="q k position_ids")),
-    "roi_align": Row(gradient=OLDER),
+    "roi_align": Row(gradient=OLDER, refresh=gaps.four_corners),
     "flash_attention": Row(
         Habits(hears="q k attn_mask", whole="q"),
         reverse=Habits(hears="out softmax_lse", whole="q"),
