@@ -97,7 +97,8 @@ def _missing_package(command: str, error: ModuleNotFoundError) -> str:
     extras = [extra for extra, packages in _EXTRAS.items() if package in packages]
     if not extras:
         return str(error)
-    extra = command if command in extras else extras[-1]
+    own = "generate" if command == "init" else command
+    extra = own if own in extras else extras[-1]
     return (
         f'this needs {package}. In a clone, run pip install ".[{extra}]"; '
         f'or, where shardwise is already installed, pip install "shardwise[{extra}]"'

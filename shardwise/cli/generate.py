@@ -4,7 +4,6 @@ import argparse
 import sys
 
 from shardwise.cli.importing import module_name
-from shardwise.generator import GenerationError, generate
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,6 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from shardwise.generator import GenerationError, generate  # --help needs no extra
+
     sys.dont_write_bytecode |= options.check  # not even for the user's rules
     try:
         outcome = generate(

@@ -37,6 +37,11 @@ def load_registry(package: str | None) -> "Registry":
 
         return OPS
     name = _mounted(Path(package)) if Path(package).is_dir() else module_name(package)
+    if Path(package).is_dir() and not Path(package, "registry.py").exists():
+        raise ShardingError(
+            f"cannot import the package {package}: it has no registry.py. Give the directory "
+            "that `shardwise generate` wrote."
+        )
     try:
         registry: Registry = import_module(f"{name}.registry").OPS
     except (ImportError, SyntaxError, AttributeError) as error:

@@ -5,7 +5,6 @@ import shlex
 from pathlib import Path
 
 from shardwise.cli.importing import module_name
-from shardwise.generator import generate, start_project
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,6 +12,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from shardwise.generator import generate, start_project  # --help needs no extra
+
     directory = options.directory
     written = start_project(directory)
     generate(

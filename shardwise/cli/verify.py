@@ -5,11 +5,13 @@ import json
 import sys
 from collections.abc import Callable
 from itertools import count
+from typing import TYPE_CHECKING
 
 from shardwise.cli.importing import load_registry, module_name
 from shardwise.errors import ShardingError
-from shardwise.verify import OpReport, verify_ops
-from shardwise.verify.runner import verify_case
+
+if TYPE_CHECKING:
+    from shardwise.verify import OpReport
 
 __all__ = ["add_arguments", "run"]
 
@@ -33,6 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from shardwise.verify import verify_ops  # --help needs no extra
+    from shardwise.verify.runner import verify_case
+
     registry = load_registry(options.package)
     ops = [registry.get(name) for name in dict.fromkeys(options.ops)] or list(registry)
     references = [module_name(given) for given in options.references]
@@ -56,11 +61,11 @@ def run(options: argparse.Namespace) -> int:
     return 1 if report.faults else 0
 
 
-def _progress(total: int) -> Callable[[OpReport], None]:
+def _progress(total: int) -> Callable[["OpReport"], None]:
     """One line that rewrites itself on a terminal; in a log, a line for every 25 ops."""
     counter = count(1)
 
-    def show(report: OpReport) -> None:
+    def show(report: "OpReport") -> None:
         done = next(counter)
         if sys.stderr.isatty():
             line = f"{done}/{total} {report.op}" if done < total else ""

@@ -31,6 +31,9 @@ def read_call(schema: Schema, words: Sequence[str], mesh: Mesh, reverse: bool) -
         if name in texts:
             raise TypeError(f"{schema.name}: {name} is given twice")
         texts[name] = text
+    for argument in schema.args:
+        if argument.is_tensor and not argument.optional and argument.name not in texts:
+            raise TypeError(f'{schema.name}: {argument.name} is missing: give it like "[8@dp,512]"')
     return {name: _value(schema.name, declared[name], text, mesh) for name, text in texts.items()}
 
 

@@ -87,7 +87,7 @@ def test_ways_to_give_arguments(shardwise, words, line):
         ("infer relu [4]", "--mesh"),
         ("infer relu [4] --mesh dp", "dp=2,tp=4"),
         ("infer matmull --mesh a=2", "Did you mean 'matmul'?"),
-        ("infer matmul [4,4] --mesh a=2", "matmul: y is missing"),
+        ("infer matmul [4,4] --mesh a=2", 'matmul: y is missing: give it like "['),
         ("infer matmul [4,4] [5,4] --mesh a=2", "matmul: "),
         ("infer relu [4 --mesh a=2", "relu: x: cannot read"),
         ("infer relu [4@b] --mesh a=2", "'b' is not an axis"),
@@ -99,6 +99,7 @@ def test_ways_to_give_arguments(shardwise, words, line):
         ("infer softmax [4] axes=0 --mesh a=2", "Did you mean 'axis'?"),
         ("infer softmax [4] axis=last --mesh a=2", "axis is 'last', but it must be an integer"),
         ("ops --package nowhere", "cannot import the package nowhere"),
+        ("ops --package .", "it has no registry.py"),
         ("ops --package ./nowhere", "nor an existing path"),
         ("generate --ops missing.yaml --out out", "missing.yaml: No such file"),
         ("generate --ops . --out out", "Is a directory"),
@@ -143,16 +144,27 @@ def test_package_may_have_any_directory_name(shardwise, tmp_path, directory):
 @pytest.mark.parametrize(
     ("package", "line", "extra"),
     [
-        ("jinja2", "generate --help", "generate"),
-        ("yaml", "generate --help", "generate"),
+        ("jinja2", "generate --ops a.yaml --out out", "generate"),
+        ("yaml", "generate --ops a.yaml --out out", "generate"),
+        ("yaml", "init project", "generate"),
         ("numpy", "verify relu", "verify"),
     ],
 )
 def test_missing_extra_is_named(package, line, extra):
-    script = f"import sys; sys.modules[{package!r}] = None; import shardwise.cli as cli"
-    ran = python("-c", f"{script}; sys.exit(cli.main())", *line.split())
+    ran = run_without([package], line)
     assert ran.returncode == 2
     assert f'pip install ".[{extra}]"' in ran.stderr
+
+
+@pytest.mark.parametrize("command", ["generate", "init", "verify", "plan", "run"])
+def test_help_needs_no_extra(command):
+    ran = run_without(["jinja2", "yaml", "black", "numpy", "torch"], f"{command} --help")
+    assert ran.stdout.startswith(f"usage: shardwise {command}"), ran.stderr
+
+
+def run_without(packages, line):
+    script = f"import sys; sys.modules |= dict.fromkeys({packages}); import shardwise.cli as cli"
+    return python("-c", f"{script}; sys.exit(cli.main())", *line.split())
 
 
 def test_overview_lists_the_commands(shardwise):
