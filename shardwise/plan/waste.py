@@ -18,6 +18,8 @@ from shardwise.spec import TensorSpec
 __all__: list[str] = []
 
 _LARGE_PARAMETER = 16 << 20
+_LARGE_SHARE = 0.1  # of the layers' weights; a router of experts, say, is less
+_NAMES_SHOWN = 6
 _STOPS_GRADIENTS = ("share_data", "share_data_")  # that is what they are for
 
 
@@ -33,6 +35,7 @@ def warnings_of(outline: Outline, program: Program) -> list[PlanWarning]:
         *_single_heads(outline, forward),
         *_gathered_outputs(program, forward),
         *_replicated_parameters(outline),
+        *_unsharded_layers(outline),
     ]
 
 
@@ -220,3 +223,28 @@ def _replicated_parameters(outline: Outline) -> Iterator[PlanWarning]:
         )
         module = outline.graph.values[names[0]].module
         yield PlanWarning("replicated_parameter", message, module, names[0], size)
+
+
+def _unsharded_layers(outline: Outline) -> Iterator[PlanWarning]:
+    """An axis shards some parameters but misses many, as when a layout has other layers' names."""
+    values, specs = outline.graph.values.values(), outline.specs
+    parameters = [value.name for value in values if value.role == "parameter"]
+    weights = {
+        name: local_bytes(specs[name].replicated())
+        for name in parameters
+        if specs[name].ndim > 1 and folded(name) != name
+    }
+    on_parameters = {axis for name in parameters for axis in used_axes(specs[name])}
+    on_inputs = {axis for v in values if v.role == "input" for axis in used_axes(specs[v.name])}
+    for axis in sorted(on_parameters - on_inputs):
+        missed = [name for name in weights if axis not in used_axes(specs[name])]
+        size, total = sum(weights[name] for name in missed), sum(weights.values())
+        if size > _LARGE_SHARE * total:
+            patterns = list(dict.fromkeys(map(folded, missed)))
+            listed = ", ".join(patterns[:_NAMES_SHOWN]) + ", ..." * (len(patterns) > _NAMES_SHOWN)
+            message = (
+                f"{size / total:.0%} of the layers' weights are not sharded on {axis}: {listed}; "
+                "name them under `parameters` in the layout"
+            )
+            module = outline.graph.values[missed[0]].module
+            yield PlanWarning("unsharded_layers", message, module, missed[0], size)

@@ -8,7 +8,7 @@ import pytest
 
 from shardwise import Mesh, ShardingError
 from shardwise.plan import Graph, Layout, make_plan
-from tests.plan.helpers import assert_runs_as_on_one_device, mlp
+from tests.plan.helpers import assert_runs_as_on_one_device, linear, mlp
 
 X = Mesh(x=4)
 BATCH = Layout(inputs={"x": ["x", ...]})
@@ -109,6 +109,20 @@ def test_large_replicated_weights_are_warned_of_once_for_all_layers():
     warning = only_warning(mlp(3, width=1024), layout)
     assert warning.message.startswith("layers.*.up.weight (3 tensors) is whole on every device")
     assert warning.bytes == 3 * 16 * 2**20
+
+
+def test_layers_that_the_layout_misses_are_warned_of():
+    graph = mlp(2)
+    graph.output(linear(graph, "top", "head", graph.values[graph.outputs["y"]], 8), "logits")
+    head = {"*.head.weight": [None, "x"]}
+    warning = only_warning(graph, Layout(parameters=head))
+    assert (warning.kind, warning.bytes) == ("unsharded_layers", 4 * 16 * 64 * 4)
+    assert warning.message.startswith(
+        "100% of the layers' weights are not sharded on x: layers.*.up.weight, layers.*.down.weight"
+    )
+    one_layer = Layout(parameters={"layers.0.up.weight": [None, "x"]})
+    assert only_warning(graph, one_layer).message.startswith("50% ")
+    assert not make_plan(graph, X, Layout(parameters=head | {"*.up.weight": [None, "x"]})).warnings
 
 
 def test_idle_devices_are_warned_of():
