@@ -31,6 +31,7 @@ def save_plan(plan: Plan, path: FilePath) -> None:
     ids = plan.mesh.device_ids
     body = {
         "mesh": dict(plan.mesh.axes),
+        "mesh_order": plan.mesh.names,  # a JSON object need not keep its own
         "device_ids": None if isinstance(ids, range) else ids,
         "train": plan.train,
         "optimizer": plan.optimizer,
@@ -66,7 +67,8 @@ def _step_document(step: Step, text: Callable[[TensorSpec], str]) -> dict[str, A
 def load_plan(path: FilePath, registry: Registry | None) -> Plan:
     with reading(path, "plan", _VERSION) as document:
         graph = graph_from(document["graph"], registry)
-        mesh = Mesh(document["mesh"], document["device_ids"])
+        axes = sorted(document["mesh"], key=document["mesh_order"].index)
+        mesh = Mesh({axis: document["mesh"][axis] for axis in axes}, document["device_ids"])
         links = {axis: Link(**decoded(link)) for axis, link in document["links"].items()}
         reader = _StepReader(graph, mesh, links, document["specs"])
         if document["optimizer"] not in OPTIMIZER_STATES:

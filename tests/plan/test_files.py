@@ -47,6 +47,13 @@ def test_a_loaded_plan_is_whole(tmp_path):
     assert_runs_as_on_one_device(loaded)
 
 
+def test_sorting_the_keys_keeps_the_order_of_mesh_axes(tmp_path):
+    path, mesh = tmp_path / "plan.json", Mesh(tp=2, dp=4)
+    make_plan(mlp(), mesh).save(path)
+    path.write_text(json.dumps(json.loads(path.read_text()), sort_keys=True))
+    assert Plan.load(path).mesh.names == ("tp", "dp")
+
+
 def test_the_order_of_keys_does_not_matter(tmp_path):
     plan, path = small_plan(), tmp_path / "plan.json"
     plan.save(path)
