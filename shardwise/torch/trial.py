@@ -1,5 +1,6 @@
 """Runs one step on local processes, and holds it against one process and against the plan."""
 
+from collections.abc import Iterator
 from functools import partial
 from math import inf
 from typing import NamedTuple
@@ -20,6 +21,7 @@ _FULL_PRECISION_TOLERANCE = 1e-3
 # A tensor that should be zero, such as the gradient of a key's bias, is all rounding. So each is
 # measured against at least this share of the largest of its kind.
 _SMALLEST_SCALE = 1e-2
+_PIECE = 1 << 16
 
 
 class Difference(NamedTuple):
@@ -75,13 +77,22 @@ def furthest(actual: dict[str, Tensor], expected: dict[str, Tensor]) -> tuple[st
         ours, theirs = (side.get(name, torch.zeros(())) for side in (actual, expected))
         if name in actual and name in expected and ours.shape != theirs.shape:
             return name, inf
-        ours, theirs = ours.to(torch.complex128), theirs.to(torch.complex128)
-        gaps = (ours - theirs).abs().where(ours != theirs, 0).nan_to_num(inf, inf)
-        gap, scale = float(gaps.max()) if gaps.numel() else 0.0, max(_largest(theirs), floor)
+        ours, theirs = torch.broadcast_tensors(ours, theirs)
+        gap = max(map(_gap, _pieces(ours), _pieces(theirs)), default=0.0)
+        scale = max(_largest(theirs), floor)
         errors[name] = gap and (gap / scale if scale else inf)
     return max(errors.items(), key=lambda item: item[1])
 
 
+def _gap(ours: Tensor, theirs: Tensor) -> float:
+    return float((ours - theirs).abs().where(ours != theirs, 0).nan_to_num(inf, inf).max())
+
+
 def _largest(tensor: Tensor) -> float:
-    sizes = tensor.to(torch.complex128).abs().nan_to_num(0, 0)
-    return float(sizes.max()) if sizes.numel() else 0.0
+    return max((float(x.abs().nan_to_num(0, 0).max()) for x in _pieces(tensor)), default=0.0)
+
+
+def _pieces(tensor: Tensor) -> Iterator[Tensor]:
+    """The elements in double precision, a few at a time: logits can take gigabytes as they are."""
+    wide = torch.complex128 if tensor.is_complex() else torch.float64
+    return (piece.to(wide) for piece in tensor.flatten().split(_PIECE) if piece.numel())

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -139,7 +140,21 @@ def _module(setup: Setup, communicator: Communicator | None) -> _Subject:
     if communicator:
         model = parallelize(model, inputs, communicator.device_mesh, setup.layout)
     state = dict(model.named_parameters()), dict(model.named_buffers())
-    return _Subject(lambda: model(**inputs), *state, model.plan if communicator else None)
+    forward = partial(_call, model, inputs, setup)
+    return _Subject(forward, *state, model.plan if communicator else None)
+
+
+def _call(model: Any, inputs: Mapping[str, Tensor], setup: Setup) -> Any:
+    try:
+        return model(**inputs)
+    except IndexError:  # not checked before, as only learned positions have an end
+        positions = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+        if positions and setup.seq and setup.seq > positions:
+            raise ShardingError(
+                f"{setup.model}: it has {positions} positions, so seq cannot be {setup.seq}; "
+                "give a shorter one"
+            ) from None
+        raise
 
 
 def _pretrained(name: str, sketch: Any) -> Any:

@@ -37,6 +37,8 @@ def test_a_hugging_face_model(tmp_path, capsys):
     shown = capsys.readouterr().out
     assert "Values match" in shown and "Collectives match" in shown
     assert "16 gradients" in shown
+    assert main(["run", str(tmp_path), "--mesh=tp=1", "--seq=5"]) == 2
+    assert "it has 4 positions, so seq cannot be 5" in capsys.readouterr().err
 
 
 def test_a_saved_graph(mlp, capsys):
@@ -93,3 +95,12 @@ def test_bad_input_is_exit_code_2(options, message, mlp, capsys):
 def test_the_error_of_a_tensor(actual, error):
     ours = {"w": torch.tensor(actual)} if actual else {}
     assert trial.furthest(ours, {"w": torch.tensor([1, 2])}) == ("w", error)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.int64, torch.complex64])
+def test_a_large_tensor_is_compared_to_its_last_element(dtype):
+    expected = {"empty": torch.ones(0, 2), "w": torch.full((3, 50_000), 4, dtype=dtype)}
+    actual = expected | {"w": expected["w"].clone()}
+    assert trial.furthest(actual, expected)[1] == 0
+    actual["w"][-1, -1] = 5
+    assert trial.furthest(actual, expected) == ("w", 0.25)
