@@ -57,6 +57,17 @@ def a_sharded_output_is_a_dtensor_and_an_input_may_be_one():
     assert_close(gradients(parallel) | {"x": sharded.grad}, gradients(model) | {"x": x.grad})
 
 
+def a_loss_outside_the_module_reads_whole_logits():
+    x, labels = torch.linspace(-1, 1, 20).view(5, 4), torch.tensor([0, 2, -100, 1, 1])
+    for outputs, gather in ({}, DTensor.full_tensor), ({"*": "replicated"}, lambda y: y):
+        model = mlp()
+        parallel = parallelize(model, x, DP, Layout(inputs={"*": ["dp", ...]}, outputs=outputs))
+        losses = [nn.functional.cross_entropy(y, labels) for y in (gather(parallel(x)), model(x))]
+        torch.autograd.backward(losses)
+        assert losses[0].item() == pytest.approx(losses[1].item())
+        assert_close(gradients(parallel), gradients(model))
+
+
 def frozen_parameters_and_inference_cost_no_backward():
     model, mesh, x = mlp(), to_mesh(DP), torch.randn(4, 4)
     model[0].requires_grad_(False)
@@ -188,6 +199,7 @@ def what_cannot_work_is_an_error():
     [
         new_shapes_are_planned_and_gradients_accumulate,
         a_sharded_output_is_a_dtensor_and_an_input_may_be_one,
+        a_loss_outside_the_module_reads_whole_logits,
         frozen_parameters_and_inference_cost_no_backward,
         batch_norm_pools_its_statistics_and_follows_eval,
         dropout_is_shared_by_replicas_only,
