@@ -23,8 +23,9 @@ lint: $(VENV)/.has-dev
 	$(RUN) -m black --check --quiet --diff .
 	$(RUN) -m mypy
 
-bench: $(VENV)/.has-dev
+bench: $(VENV)/.has-bench
 	$(RUN) -m benchmarks.calls
+	$(RUN) benchmarks/plan.py
 
 $(RUN):
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("shardwise needs Python 3.11 or newer: make PYTHON=python3.11")'
