@@ -66,6 +66,7 @@ def test_code_from_the_repository_is_never_run(tmp_path):
         ({"hidden_size": "wide"}, {}, "cannot read its config: .*hidden_size"),
         ({"hidden_act": "nothing"}, {}, "cannot build LlamaForCausalLM"),
         ({}, {"batch": 0}, "batch is 0, but it must be at least 1"),
+        ({}, {"seq": 10**20}, "seq is 10+, but it must be .* below"),
         ({}, {"dtype": "int8"}, "weights need a floating-point type"),
         ({}, {"dtype": "bfloat"}, "Did you mean 'bfloat16'"),
     ],

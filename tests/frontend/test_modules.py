@@ -1,5 +1,6 @@
 """What surrounds the ops: state, arguments and results, opaque calls and refusals."""
 
+import logging
 from collections import namedtuple
 
 import pytest
@@ -180,6 +181,14 @@ def test_an_expansion_that_disagrees_with_pytorch_is_not_used(monkeypatch):
 def test_what_cannot_be_planned_is_refused(function, message):
     with pytest.raises(ShardingError, match=message):
         from_module(nn.Sequential(Function(function)), torch.ones(3))
+
+
+def test_shapes_that_do_not_fit_log_no_traceback(caplog, monkeypatch):
+    logger = logging.getLogger("torch._subclasses.fake_tensor")
+    monkeypatch.setattr(logger, "handlers", [caplog.handler])
+    with pytest.raises(ShardingError, match="cannot trace Linear"):
+        from_module(nn.Linear(4, 4), torch.ones(2, 3))
+    assert "Traceback" not in caplog.text
 
 
 def test_the_wrong_kind_of_model_is_refused():

@@ -149,8 +149,8 @@ def example_inputs(
     import torch
 
     for name, size in (("batch", batch), ("seq", seq)):
-        if size is not None and size < 1:
-            raise ShardingError(f"{name} is {size}, but it must be at least 1")
+        if size is not None and not 1 <= size < 2**28:
+            raise ShardingError(f"{name} is {size}, but it must be at least 1 and below 2**28")
     config, text, kind = model.config, model.config.get_text_config(), model.main_input_name
     batch = batch or DEFAULT_BATCH
     positions = getattr(text, "max_target_positions", None)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from shardwise.errors import ShardingError
@@ -92,11 +94,26 @@ def trace(
         (args, dict(kwargs or {})),
     )
     try:
-        with torch.enable_grad():
+        with torch.enable_grad(), _no_logged_tracebacks():
             exported = torch.export.export(module, args, keywords, strict=False)
     except Exception as error:  # the module's own code may raise anything
         raise ShardingError(f"torch.export cannot trace {name}: {summary(error)}") from error
     return Imported(exported, name)
+
+
+@contextmanager
+def _no_logged_tracebacks() -> Iterator[None]:
+    """PyTorch logs the traceback of an op whose shapes don't fit, and then raises the error too."""
+    logger = logging.getLogger("torch._subclasses.fake_tensor")
+
+    def is_plain(record: logging.LogRecord) -> bool:
+        return not record.exc_info
+
+    logger.addFilter(is_plain)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_plain)
 
 
 def from_module(
