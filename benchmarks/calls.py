@@ -58,6 +58,7 @@ def new_sizes(calls: int) -> Timer:
     def time(op: str) -> float:
         prepared = [for_shardwise(op, mix(next(batches))[op]) for _ in range(calls + 20)]
         in_a_row(prepared[:20])  # makes the layout known
+        gc.collect()  # or a collection that building the arguments has made due would be timed
         return in_a_row(prepared[20:])
 
     return time

@@ -9,10 +9,11 @@ from typing import Any
 from shardwise.engine.arguments import Signature, common_mesh, named_specs
 from shardwise.engine.binding import ForwardBinding, GradientBinding, bind_forward, bind_gradient
 from shardwise.engine.call import Call
+from shardwise.engine.debug_log import logged
 from shardwise.engine.kernel import Kernel
 from shardwise.engine.policy import DEFAULT_POLICY, Policy
 from shardwise.engine.result import Result
-from shardwise.engine.route import Entry, Route, logged
+from shardwise.engine.route import Entry, Route
 from shardwise.errors import ShardingError, did_you_mean
 from shardwise.memo import Memo
 from shardwise.mesh import Mesh

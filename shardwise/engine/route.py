@@ -6,7 +6,6 @@ times, its call is compiled into a shortcut.
 
 from __future__ import annotations
 
-import logging
 import marshal
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -15,6 +14,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from shardwise import spec
+from shardwise.engine.debug_log import GLOBALS, logged
 from shardwise.engine.policy import Policy
 from shardwise.engine.result import Result
 from shardwise.memo import Memo
@@ -31,7 +31,6 @@ Entry = Callable[..., Result[Any, Any]]
 _MISSES_PER_SHORTCUT = 12
 _SHORTCUTS_PER_FAMILY = 16
 
-_log = logging.getLogger("shardwise")
 _answers: Memo[Result[Any, Any]] = Memo(1 << 13)
 _misses: Memo[int] = Memo(1 << 13)
 _shortcuts: Memo[tuple[Shortcut, ...]] = Memo(1 << 10)
@@ -41,12 +40,6 @@ def clear_caches() -> None:
     """Forget every remembered answer. It frees memory, and changes no answer."""
     for memo in _answers, _misses, _shortcuts, spec._layouts, spec._keys:
         memo.clear()
-
-
-def logged(result: Result[Any, Any]) -> Result[Any, Any]:
-    if _log.isEnabledFor(logging.DEBUG):
-        _log.debug("%s", result.explain())
-    return result
 
 
 class Route:
@@ -124,6 +117,14 @@ _KEY_PARTS = {
     "str": _of_class("str"),
 }
 
+GLOBALS.update(
+    remembered=_answers.get,
+    keep=_answers.keep,
+    shortcuts_of=_shortcuts.get,
+    key_of=attrgetter("_key"),
+    dumps=marshal.dumps,
+    logged=logged,
+)
 _ENTRY = """
 def make(route):
     def entry({values}):
@@ -145,7 +146,7 @@ def make(route):
                     break
             else:
                 result = route.miss(key, family, ({values}))
-        return result if is_logging(DEBUG) is False else logged(result)
+        return result if is_logging(PROBE) is False else logged(result)
     return entry
 """
 
@@ -163,17 +164,7 @@ def _entry_maker(kinds: tuple[str, ...]) -> Callable[[Route], Entry]:
         # Format 2 has no back references, so equal values give equal bytes.
         return ", ".join([*parts, f"dumps(({', '.join(rest)}), 2)"] if rest else parts)
 
-    namespace: dict[str, Any] = {
-        "remembered": _answers.get,
-        "keep": _answers.keep,
-        "shortcuts_of": _shortcuts.get,
-        "key_of": attrgetter("_key"),
-        "dumps": marshal.dumps,
-        "logged": logged,
-        # A logger remembers which levels are on. Without that, every call asks it.
-        "is_logging": getattr(_log, "_cache", {}).get,
-        "DEBUG": logging.DEBUG,
-    }
     values = "".join(f"{name}, " for name, _ in named)
-    exec(_ENTRY.format(values=values, key=key(0), family=key(1, "IntArray")), namespace)
-    return namespace["make"]  # type: ignore[no-any-return]
+    defined: dict[str, Any] = {}
+    exec(_ENTRY.format(values=values, key=key(0), family=key(1, "IntArray")), GLOBALS, defined)
+    return defined["make"]  # type: ignore[no-any-return]

@@ -1,4 +1,7 @@
 import logging
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -47,3 +50,13 @@ def test_every_call_is_logged_at_debug_level_even_if_remembered(caplog):
     with caplog.at_level(logging.DEBUG, "shardwise"):
         ops.relu(t("[8@dp]"))
     assert caplog.messages == [result.explain()]
+
+
+def test_logging_may_be_imported_after_the_first_call():
+    code = (
+        "from shardwise import Mesh, ops; x = Mesh(dp=2).parse('[8]'); ops.relu(x)\n"
+        "import logging; ops.relu(x); logging.basicConfig(level='DEBUG'); ops.relu(x)"
+    )
+    root = Path(__file__).parents[2]
+    run = subprocess.run([sys.executable, "-c", code], cwd=root, capture_output=True, text=True)
+    assert run.stderr.count("DEBUG:shardwise:relu: a -> a") == 1
