@@ -16,7 +16,9 @@ from shardwise.cli import main
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(<!-- not run -->\n)?```(\w+)\n(.*?)```", re.DOTALL)
-FRAMEWORKS = re.compile(r"(?:import|from) (?:shardwise\.)?(torch|jax|paddle|transformers)\b")
+FRAMEWORKS = re.compile(
+    r"(?:import|from) (?:shardwise\.)?(torch|dtensor|jax|paddle|transformers)\b"
+)
 
 
 def blocks(page, *languages):
@@ -38,7 +40,7 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
     namespace = {"__name__": "example"}
     for language, text in blocks(page, "python", "pycon"):
         for framework in FRAMEWORKS.findall(text):
-            pytest.importorskip(framework)
+            pytest.importorskip("torch" if framework == "dtensor" else framework)
         if language == "python":
             exec(compile(text, page.name, "exec"), namespace)
             continue
