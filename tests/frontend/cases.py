@@ -159,6 +159,7 @@ def pieces(x, y):
         *(x[1:], x[:, -3:-1], x[..., 1::2], x[:, 3:1], x[-1], x[:, 2, 1:99], x.narrow(2, -3, 2)),
         *(*x.split(4, 2), *x.split([1, 3], 1), *aten.split.sizes(x, [1, 2]), *x.split(9)),
         *(*x.chunk(4, -1), *x.tensor_split(4, 2), *x.unbind(1)),
+        *(*x.tensor_split([1, -2, 99], -1), *x.tensor_split([3, 1], 1)),
         *(torch.cat([x, y[None]]), torch.concat([y, y[:, :0], y], -1), torch.concatenate([y])),
         *(torch.cat([y.new_zeros(0), y], 1), torch.stack([y, 2 * y], -1)),
         *(x.slice_scatter(y[None], 0, -2, -1), x.select_scatter(y, 0, -1)),

@@ -1,6 +1,7 @@
 """What surrounds the ops: state, arguments and results, opaque calls and refusals."""
 
 import logging
+import sys
 from collections import namedtuple
 
 import pytest
@@ -189,6 +190,16 @@ def test_shapes_that_do_not_fit_log_no_traceback(caplog, monkeypatch):
     with pytest.raises(ShardingError, match="cannot trace Linear"):
         from_module(nn.Linear(4, 4), torch.ones(2, 3))
     assert "Traceback" not in caplog.text
+
+
+def test_a_branch_on_the_data_prints_no_graph(capsys):
+    def branch(x):
+        print("the module's own words", file=sys.stderr)
+        return x if x.sum() > 0 else -x
+
+    with pytest.raises(ShardingError, match="data-dependent"):
+        from_module(Function(branch), torch.ones(3))
+    assert capsys.readouterr().err.strip() == "the module's own words"
 
 
 def test_the_wrong_kind_of_model_is_refused():

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import logging
+import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, redirect_stderr
+from typing import Any, TextIO
 
 from shardwise.errors import ShardingError
 from shardwise.plan.frontend.lowering import UPDATE, lower
@@ -93,8 +94,9 @@ def trace(
         lambda x: x.detach().requires_grad_(x.requires_grad),
         (args, dict(kwargs or {})),
     )
+    stderr: Any = _WithoutGraphs(sys.stderr)
     try:
-        with torch.enable_grad(), _no_logged_tracebacks():
+        with torch.enable_grad(), _no_logged_tracebacks(), redirect_stderr(stderr):
             exported = torch.export.export(module, args, keywords, strict=False)
     except Exception as error:  # the module's own code may raise anything
         raise ShardingError(f"torch.export cannot trace {name}: {summary(error)}") from error
@@ -114,6 +116,20 @@ def _no_logged_tracebacks() -> Iterator[None]:
         yield
     finally:
         logger.removeFilter(is_plain)
+
+
+class _WithoutGraphs:
+    """A stream that drops the half-traced graph that PyTorch prints at a branch on the data."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        is_graph = text.lstrip().startswith("def forward(")
+        return len(text) if is_graph else self._stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 def from_module(

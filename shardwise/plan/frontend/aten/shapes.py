@@ -1,6 +1,7 @@
 """Ops that make tensors, or rearrange their elements."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 from shardwise.plan.frontend.aten.pointwise import Expansion, Operand
@@ -156,6 +157,15 @@ def chunk(b: Builder, x: Tensor, chunks: int, dim: int = 0) -> list[Tensor]:
 def split_evenly(b: Builder, x: Tensor, sections: int, dim: int = 0) -> list[Tensor]:
     size, longer = divmod(x.shape[dim], sections)
     return split_sizes(b, x, [size + (at < longer) for at in range(sections)], dim)
+
+
+def split_at(b: Builder, x: Tensor, indices: Sequence[int], dim: int = 0) -> list[Tensor]:
+    axis = x.axis(dim)
+    bounds = [slice(index).indices(x.shape[axis])[1] for index in indices]
+    spans = list(pairwise([0, *bounds, x.shape[axis]]))
+    if bounds != sorted(bounds):  # the pieces overlap
+        return [b.narrow(x, axis, start, max(start, stop)) for start, stop in spans]
+    return split_sizes(b, x, [stop - start for start, stop in spans], axis)
 
 
 def unbind(b: Builder, x: Tensor, dim: int = 0) -> list[Tensor]:

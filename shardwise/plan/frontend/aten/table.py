@@ -112,6 +112,7 @@ _ENTRIES: dict[str, Expansion] = {
     "split_with_sizes": shapes.split_sizes,
     "chunk": shapes.chunk,
     "tensor_split.sections": shapes.split_evenly,
+    "tensor_split.indices": shapes.split_at,
     "unbind.int": shapes.unbind,
     "cat concat concatenate": shapes.concatenate,
     "stack": shapes.stack,
