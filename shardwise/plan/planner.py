@@ -82,7 +82,7 @@ def make_plan(
         backward.gradients,
         annotations.causes,
     )
-    return completed(outline, warnings_of(outline, program))
+    return completed(outline, warnings_of(outline, program, propagation.storage_axes))
 
 
 def _run_forward(

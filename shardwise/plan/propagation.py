@@ -64,6 +64,12 @@ class Propagation:
         spec = self._annotations.values.get(name, self._sources[name])
         return fully_sharded(spec, self._annotations.storage_axes.get(name, ()))
 
+    def storage_axes(self, name: str) -> set[str]:
+        """The mesh axes that shard a value between steps, but not while it is used."""
+        if name not in self._sources:
+            return set()
+        return {*sharding_axes(self.stored(name))} - {*sharding_axes(self._sources[name])}
+
     def _sweep_forward(self) -> None:
         fixed, entering, goal_of = self._annotations.values, self._annotations.entering, self._goals
         copies: dict[str, Specs] = {name: (spec,) for name, spec in self._sources.items()}

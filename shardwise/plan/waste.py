@@ -1,7 +1,7 @@
 """Finds what a user would want to change in a plan."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Set
 from math import gcd, prod
 
 from shardwise import dtypes
@@ -22,8 +22,10 @@ _LARGE_SHARE = 0.1  # of the layers' weights; a router of experts, say, is less
 _NAMES_SHOWN = 6
 _STOPS_GRADIENTS = ("share_data", "share_data_")  # that is what they are for
 
+_AxesOf = Callable[[str], Set[str]]
 
-def warnings_of(outline: Outline, program: Program) -> list[PlanWarning]:
+
+def warnings_of(outline: Outline, program: Program, storage_axes: _AxesOf) -> list[PlanWarning]:
     moves = [step for step in outline.steps if isinstance(step, Move) and step.route.collectives]
     forward = [move for move in moves if move.phase == "forward"]
     return [
@@ -31,7 +33,7 @@ def warnings_of(outline: Outline, program: Program) -> list[PlanWarning]:
         *_without_gradient(program),
         *_unused_axes(outline),
         *_empty_shards(outline),
-        *_lost_shardings(program, forward),
+        *_lost_shardings(program, forward, storage_axes),
         *_single_heads(outline, forward),
         *_gathered_outputs(program, forward),
         *_replicated_parameters(outline),
@@ -98,16 +100,20 @@ def _empty_shards(outline: Outline) -> Iterator[PlanWarning]:
                 yield PlanWarning("empty_shards", message, "", name, 0)
 
 
-def _lost_shardings(program: Program, moves: list[Move]) -> Iterator[PlanWarning]:
+def _lost_shardings(
+    program: Program, moves: list[Move], storage_axes: _AxesOf
+) -> Iterator[PlanWarning]:
     """A tensor is gathered only because it is then cut up in a way that its shards do not fit."""
     tasks = {task.node.name: task for task in program.tasks if len(task.inputs) == 1}
     for move in moves:
         task = tasks.get(move.node)
         if task is None or task.call.op is None or value_of(move.source) != task.inputs[0]:
             continue
-        source, kept = move.route.source, sharding_axes(move.route.target)
+        source = move.route.source
+        # Storage axes are gathered whatever the op is, and an annotation may ask for more.
+        excused = {*sharding_axes(move.route.target), *storage_axes(task.inputs[0])}
         for dim, cuts in enumerate(source.cuts):
-            if not kept.issuperset(mesh_axes(cuts)):
+            if not excused.issuperset(mesh_axes(cuts)) and not _keeps(task, source, dim):
                 found = _needs_strides(task, source, dim) or _indivisible(task, source, dim)
                 if found:
                     where = move.module or "the model"
@@ -121,9 +127,14 @@ def _lost_shardings(program: Program, moves: list[Move]) -> Iterator[PlanWarning
                     )
 
 
+def _keeps(task: Task, source: TensorSpec, dim: int) -> bool:
+    return task.call.answer((source,)).inputs[0].cuts[dim] == source.cuts[dim]
+
+
 def _needs_strides(task: Task, source: TensorSpec, dim: int) -> tuple[str, str] | None:
     blocks, axes = len(task.outputs), source.dims[dim]
-    if blocks < 2 or source.shape[dim] % blocks:
+    are_alike = len({part.shape for part in task.call.outputs}) == 1
+    if blocks < 2 or source.shape[dim] % blocks or not are_alike:
         return None
     cuts = list(source.cuts)
     cuts[dim] = (blocks, *axes)

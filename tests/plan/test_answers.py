@@ -140,6 +140,18 @@ def test_a_split_across_shards_suggests_strides():
     assert make_plan(graph, X, Layout(parameters={"w": [None, [5, "x"]]})).collectives == ()
 
 
+@pytest.mark.parametrize("call", [("unsqueeze", [0]), ("dropout",), ("reshape", [2, 50])])
+def test_a_gather_from_storage_is_not_blamed_on_the_op(call):
+    graph = Graph()
+    op, *attributes = call
+    graph.output(graph.call("matmul", graph.input("x", (8, 4)), graph.parameter("w", (4, 4))))
+    graph.output(graph.call(op, graph.parameter("bias", (100,)), *attributes), "y")
+    for section in {"fully_shard": {"*": "x"}}, {"parameters": {"bias": ["x"]}}:
+        plan = make_plan(graph, X, Layout(inputs={"x": ["x", None]}, **section))
+        assert "bias#1" in [each.tensor for each in plan.collectives]
+        assert plan.warnings == ()
+
+
 @pytest.mark.parametrize(("heads", "working"), [(1, "1"), (2, "1, 2"), (10, "1, 2, 5, 10")])
 def test_heads_that_the_mesh_does_not_divide(heads, working):
     graph = chain()
