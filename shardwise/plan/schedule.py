@@ -50,10 +50,10 @@ class Schedule:
     ) -> str:
         route = reshard(self.specs[source], spec, self.chooser.links)
         if source in self.debtors:
-            if any(step.is_collective and step.reduction for step in route.steps):
-                module = self.debtors[source]
             if spec.partial:
                 self.debtors[target] = self.debtors[source]
+            if any(step.is_collective and step.reduction for step in route.steps):
+                module = self.debtors.pop(source)  # paid: a sum that it joins later is another's
         self.steps.append(Move(self.phase, module, source, target, route, reason, node))
         self.hold(target, spec)
         return target

@@ -1,6 +1,6 @@
 """Arithmetic on specs, for the planner."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from itertools import takewhile
 from math import prod
@@ -47,7 +47,15 @@ def resolved(spec: TensorSpec) -> TensorSpec:
 
 def without(spec: TensorSpec, axes: Collection[str]) -> TensorSpec:
     """The spec, not sharded on these mesh axes."""
-    return with_cuts(spec, (simplified(c for c in cuts if c not in axes) for cuts in spec.cuts))
+
+    def kept(cuts: Cuts) -> Iterator[str | int]:
+        for at, cut in enumerate(cuts):
+            if isinstance(cut, int) or cut not in axes:
+                yield cut
+            elif is_strided(cuts[at:]):  # its pieces become blocks, so later strides stay put
+                yield spec.mesh.axes[cut]
+
+    return with_cuts(spec, (simplified(kept(cuts)) for cuts in spec.cuts))
 
 
 @_remembered
