@@ -54,7 +54,8 @@ class Annotations:
         entries = self._layout._entries
         conditions = list(dict.fromkeys(entry.when for entry in entries if entry.when))
         modules = [*self._runs, *(alias.rpartition(".")[0] for alias in self._graph.aliases)]
-        met = [condition for condition in conditions if matching(condition, modules)]
+        names = [*modules, *self._names("parameters")]
+        met = [condition for condition in conditions if matching(condition, names)]
         if conditions and not met:
             raise ShardingError(
                 f"{self._layout.name}: the layout is for models with a module such as "

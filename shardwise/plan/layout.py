@@ -23,7 +23,7 @@ class Entry(NamedTuple):
     pattern: str
     sharding: Sharding  # for "fully_shard", the mesh axes
     where: str  # its file and line
-    when: str = ""  # it applies only to a model that has a module of this pattern
+    when: str = ""  # it applies only to a model with a module or parameter of this pattern
     may_be_overridden: bool = False
     may_not_fit: bool = False
 

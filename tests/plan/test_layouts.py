@@ -67,6 +67,13 @@ def test_when_applies_only_what_is_for_this_model():
     assert cuts(planned(text), "x") == (("dp",), (), ())
 
 
+def test_when_may_name_a_parameter():
+    text = (
+        'when:\n  "*.up.bias":\n    inputs: {x: [dp, ...]}\n  "*.up.gate":\n    inputs: {y: [tp]}'
+    )
+    assert cuts(planned(text), "x") == (("dp",), (), ())
+
+
 def test_a_file_overrides_the_one_that_it_extends(tmp_path):
     (tmp_path / "base.yaml").write_text("version: 1\nextends: fully-sharded")
     (tmp_path / "top.yaml").write_text("version: 1\nextends: base.yaml\ninputs: {x: [~, dp, ~]}")

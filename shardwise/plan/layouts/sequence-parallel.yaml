@@ -5,26 +5,46 @@ version: 1
 extends: tensor-parallel
 
 when:
-  # Llama and its kin, and ViT
+  # Llama and its kin, OPT, Phi, BART, Whisper and ViT
   "*.q_proj":
     modules:
-      "*.{o,out}_proj": {output: [dp, tp, null]}
+      "*.{o_proj,out_proj,*attn.dense}": {output: [dp, tp, null]}
+
+  # GPT-NeoX and BLOOM
+  "*.query_key_value":
+    modules:
+      "*{attention,attn}.dense": {output: [dp, tp, null]}
+
+  # MPT and ModernBERT
+  "*.Wqkv":
+    modules:
+      "*.{attn.Wo,out_proj}": {output: [dp, tp, null]}
+
+  # torch.nn.TransformerEncoderLayer, with the batch first
+  "*.self_attn.in_proj_weight":
+    modules:
+      "*.self_attn": {output: [dp, tp, null]}
 
   # GPT-2
   "*.attn.c_attn":
     modules:
       "*.attn.c_proj": {output: [dp, tp, null]}
 
-  # BERT
-  "*.attention.self.query":
+  # BERT, RoBERTa and DeBERTa
+  "*.attention.self.query*":
     modules:
       "*.attention.output.dense": {output: [dp, tp, null]}
+
+  # DistilBERT
+  "*.q_lin":
+    modules:
+      "*.out_lin": {output: [dp, tp, null]}
 
   # T5
   "*.DenseReluDense":
     modules:
       "*Attention.o": {output: [dp, tp, null]}
 
-  "*.{embed_tokens,wte,word_embeddings}":
+  "*.{embed_tokens,embed_in,wte,word_embeddings,tok_embeddings}":
     modules:
-      "*.{embed_tokens,wte,word_embeddings}": {output: [dp, tp, null]}
+      "*.{embed_tokens,embed_in,wte,word_embeddings,tok_embeddings}": {output: [dp, tp, null]}
