@@ -5,6 +5,7 @@ process stands for the first rank, in a process group that sends nothing.
 """
 
 from contextlib import ExitStack
+from functools import partial
 from itertools import product
 from unittest.mock import patch
 
@@ -56,9 +57,9 @@ def _gathered(module, args, kwargs):
     return torch.utils._pytree.tree_map_only(DTensor, gather, (args, kwargs))
 
 
-def attention_on_shards(q, k, v, *args, **options):
+def attention_on_shards(layout, q, k, v, *args, **options):
     """As DTensor does on a GPU. It has no rule for the CPU's kernel, and searches for minutes."""
-    mesh, on_heads = q.device_mesh, [Shard(0), Shard(1)]
+    mesh, on_heads = q.device_mesh, ON_BATCH if layout == "fully-sharded" else [Shard(0), Shard(1)]
     shards = [x.redistribute(placements=on_heads).to_local() for x in (q, k, v)]
     for shard in shards:
         shard.register_hook(torch.Tensor.contiguous)  # as DTensor takes its gradients to be
@@ -73,13 +74,13 @@ def with_fsdp(model, inputs, mesh):
     return fully_shard(model, mesh=mesh["dp"]), inputs | {"input_ids": inputs["input_ids"][:2]}
 
 
-def both_sides(name, layout):
+def both_sides(name, layout, fsdp=False):
     """Our collectives and PyTorch's."""
     model, next_batch = build(name)
     tokens = next_batch()["input_ids"]
     mask = torch.ones(8, 8, dtype=torch.bool).tril()[None, None]
     given = {"attention_mask": mask, "position_ids": torch.arange(8)[None], "use_cache": False}
-    if layout == "fully-sharded":  # FSDP cannot give one parameter to two of its groups
+    if fsdp:  # FSDP cannot give one parameter to two of its groups
         model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.detach().clone())
     graph = from_module(model, (), {"input_ids": tokens, "use_cache": False})
     plan = make_plan(graph, MESH, Layout.load(layout), train=True)
@@ -87,12 +88,12 @@ def both_sides(name, layout):
         dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=MESH.size)
         stack.callback(dist.destroy_process_group)
         mesh, inputs = to_mesh(MESH), given | {"input_ids": tokens}
-        if layout == "fully-sharded":
+        if fsdp:
             model, inputs = with_fsdp(model, inputs, mesh)
         else:
             model, inputs = with_dtensors(model, inputs, plan, layout, mesh)
             name = "torch.nn.functional.scaled_dot_product_attention"
-            stack.enter_context(patch(name, attention_on_shards))
+            stack.enter_context(patch(name, partial(attention_on_shards, layout)))
         with implicit_replication(), observe(mesh) as seen:
             logits = model(**inputs).logits
             logits.backward(torch.ones_like(logits))
@@ -105,15 +106,19 @@ def total(collectives):
     return sum(collective.bytes for collective in collectives)
 
 
-@pytest.mark.parametrize("layout", ["tensor-parallel", "sequence-parallel", "fully-sharded"])
-def test_no_more_than_pytorch(layout):
-    ours, theirs = both_sides("llama", layout)
+PEERS = [(layout, False) for layout in ("tensor-parallel", "sequence-parallel", "fully-sharded")]
+PEERS += [("fully-sharded", True)]
+
+
+@pytest.mark.parametrize(("layout", "fsdp"), PEERS)
+def test_no_more_than_pytorch(layout, fsdp):
+    ours, theirs = both_sides("llama", layout, fsdp)
     assert 0 < len(ours) <= len(theirs)
     assert total(ours) <= total(theirs)
 
 
 if __name__ == "__main__":
-    layouts = ["tensor-parallel", "sequence-parallel", "fully-sharded"]
-    for name, layout in product(["llama", "gpt2"], layouts):
-        figures = [f"{len(side)} of {total(side):,} bytes" for side in both_sides(name, layout)]
-        print(f"{name} {layout}: shardwise {figures[0]}, PyTorch {figures[1]}")
+    for name, (layout, fsdp) in product(["llama", "gpt2"], PEERS):
+        sides = both_sides(name, layout, fsdp)
+        ours, theirs = (f"{len(side)} of {total(side):,} bytes" for side in sides)
+        print(f"{name} {layout}: shardwise {ours}, {'FSDP2' if fsdp else 'DTensor'} {theirs}")
