@@ -71,7 +71,8 @@ def _values(trial: Trial) -> Iterator[str]:
     yield f"Values {'match' if trial.values_match else 'DIFFER from'} one process's"
     for kind, compared, name, error, tolerance in trial.differences:
         worst = f"largest error {error:.1e} (allowed: {tolerance:.0e}), in {name}"
-        yield f"  {compared:4} {kind:10} {worst if error else 'equal'}"
+        noun = kind.removesuffix("s") if compared == 1 else kind
+        yield f"  {compared:4} {noun:10} {worst if error else 'equal'}"
 
 
 def _collectives(trial: Trial) -> Iterator[str]:

@@ -47,6 +47,21 @@ def test_a_name_that_is_no_model_of_this_config_is_passed_over(tmp_path, named):
     assert config.use_cache  # the caller's config is left as it was
 
 
+def test_a_part_without_fused_attention():
+    decoder = transformers.TrOCRConfig(d_model=32, decoder_layers=1, vocab_size=96)
+    config = transformers.VisionEncoderDecoderConfig.from_encoder_decoder_configs(
+        small_config("vit"), decoder, architectures=["VisionEncoderDecoderModel"]
+    )
+    assert from_config(config, batch=2, seq=4).values["decoder_input_ids"].shape == (2, 4)
+
+
+def test_training_runs_every_layer_of_a_model_with_layerdrop():
+    """This model also makes one parameter on the CPU, whatever the default device."""
+    config = transformers.Wav2Vec2Config(num_hidden_layers=3, layerdrop=0.9)
+    modules = {node.module for node in from_config(config, batch=2, train=True).nodes}
+    assert modules >= {f"encoder.layers.{layer}.attention.q_proj" for layer in range(3)}
+
+
 def test_code_from_the_repository_is_never_run(tmp_path):
     (tmp_path / "custom.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     code = {"AutoConfig": "custom.Config", "AutoModelForCausalLM": "custom.Model"}

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import deepcopy
+from functools import partial
 from inspect import signature
 from os import PathLike, fspath
 from pathlib import Path
@@ -52,7 +53,8 @@ def from_config(
     import torch
 
     with torch.device("meta"):
-        model = build_model(config, dtype=dtype, train=train)
+        # Moved too, as `torch.Tensor(size)` ignores the default device.
+        model = build_model(config, dtype=dtype, train=train).to("meta")
         inputs = example_inputs(model, batch=batch, seq=seq, labels=train)
     with _quiet():
         graph = trace(model, (), inputs).graph
@@ -101,19 +103,15 @@ def build_model(config: Any, *, dtype: str | None = None, train: bool = False) -
     config = deepcopy(config)
     for part in (config, config.get_text_config()):
         part.use_cache = False
+        # LayerDrop skips layers at random, and a plan must fit the step that runs them all.
+        part.update({name: 0.0 for name in vars(part) if name.endswith("layerdrop")})
     config.return_dict = True
     if dtype is not None and not dtypes.is_floating(dtypes.canonical(dtype)):
         raise ShardingError(f"dtype is {dtype}, but weights need a floating-point type")
     chosen = getattr(torch, dtypes.canonical(dtype)) if dtype else config.dtype or torch.float32
     try:
         with _quiet():
-            # Said here, because a config may name a kernel on the hub, which is code.
-            model = model_class._from_config(
-                config,
-                dtype=chosen,
-                attn_implementation="sdpa" if model_class._supports_sdpa else "eager",
-                experts_implementation=None,
-            )
+            model = _with_shipped_kernels(model_class, config, chosen)
     except ModuleNotFoundError:
         raise
     except Exception as error:
@@ -121,6 +119,15 @@ def build_model(config: Any, *, dtype: str | None = None, train: bool = False) -
             f"transformers cannot build {model_class.__name__} from the config: {summary(error)}"
         ) from error
     return model.train(train)
+
+
+def _with_shipped_kernels(model_class: Any, config: Any, dtype: Any) -> Any:
+    """They are named here, because a config may name a kernel on the hub, which is code."""
+    build = partial(model_class._from_config, dtype=dtype, experts_implementation=None)
+    if model_class._supports_sdpa:
+        with suppress(ValueError):  # a part of the model, such as its decoder, lacks it
+            return build(deepcopy(config), attn_implementation="sdpa")
+    return build(config, attn_implementation="eager")
 
 
 def _model_class(config: Any) -> Any:
