@@ -148,7 +148,7 @@ def _call(model: Any, inputs: Mapping[str, Tensor], setup: Setup) -> Any:
     try:
         return model(**inputs)
     except IndexError:  # not checked before, as only learned positions have an end
-        positions = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+        positions = getattr(huggingface.text_config(model.config), "max_position_embeddings", None)
         if positions and setup.seq and setup.seq > positions:
             raise ShardingError(
                 f"{setup.model}: it has {positions} positions, so seq cannot be {setup.seq}; "

@@ -55,6 +55,26 @@ def test_a_part_without_fused_attention():
     assert from_config(config, batch=2, seq=4).values["decoder_input_ids"].shape == (2, 4)
 
 
+def test_the_language_model_of_a_larger_config():
+    config = transformers.Llama4Config(text_config={"num_hidden_layers": 1}, dtype="bfloat16")
+    model = _on_meta(config)
+    assert (type(model).__name__, str(model.dtype)) == ("Llama4ForCausalLM", "torch.bfloat16")
+
+
+def test_a_config_with_two_text_parts():
+    parts = {
+        "text_encoder": small_config("t5"),
+        "audio_encoder": transformers.EncodecConfig(),
+        "decoder": transformers.MusicgenDecoderConfig(num_hidden_layers=1),
+    }
+    assert _on_meta(transformers.MusicgenConfig(**parts)).config.num_codebooks == 4
+
+
+def _on_meta(config):
+    with pytest.importorskip("torch").device("meta"):
+        return build_model(config)
+
+
 def test_training_runs_every_layer_of_a_model_with_layerdrop():
     """This model also makes one parameter on the CPU, whatever the default device."""
     config = transformers.Wav2Vec2Config(num_hidden_layers=3, layerdrop=0.9)

@@ -100,15 +100,21 @@ def build_model(config: Any, *, dtype: str | None = None, train: bool = False) -
     import torch
 
     model_class = _model_class(config)
-    config = deepcopy(config)
-    for part in (config, config.get_text_config()):
+    config, stated = deepcopy(config), config.dtype
+    if model_class.config_class is type(text_config(config)):  # a larger model's language model
+        config = text_config(config)
+    for part in (config, text_config(config)):
         part.use_cache = False
         # LayerDrop skips layers at random, and a plan must fit the step that runs them all.
         part.update({name: 0.0 for name in vars(part) if name.endswith("layerdrop")})
     config.return_dict = True
     if dtype is not None and not dtypes.is_floating(dtypes.canonical(dtype)):
         raise ShardingError(f"dtype is {dtype}, but weights need a floating-point type")
-    chosen = getattr(torch, dtypes.canonical(dtype)) if dtype else config.dtype or torch.float32
+    chosen = (
+        getattr(torch, dtypes.canonical(dtype))
+        if dtype
+        else stated or config.dtype or torch.float32
+    )
     try:
         with _quiet():
             model = _with_shipped_kernels(model_class, config, chosen)
@@ -119,6 +125,14 @@ def build_model(config: Any, *, dtype: str | None = None, train: bool = False) -
             f"transformers cannot build {model_class.__name__} from the config: {summary(error)}"
         ) from error
     return model.train(train)
+
+
+def text_config(config: Any) -> Any:
+    """The part of a config that is about tokens, which may be all of it."""
+    try:
+        return config.get_text_config()
+    except ValueError:  # it has several
+        return config.get_text_config(decoder=True)
 
 
 def _with_shipped_kernels(model_class: Any, config: Any, dtype: Any) -> Any:
@@ -158,7 +172,7 @@ def example_inputs(
     for name, size in (("batch", batch), ("seq", seq)):
         if size is not None and not 1 <= size < 2**28:
             raise ShardingError(f"{name} is {size}, but it must be at least 1 and below 2**28")
-    config, text, kind = model.config, model.config.get_text_config(), model.main_input_name
+    config, text, kind = model.config, text_config(model.config), model.main_input_name
     batch = batch or DEFAULT_BATCH
     positions = getattr(text, "max_target_positions", None)
     positions = positions or getattr(text, "max_position_embeddings", None) or DEFAULT_SEQ
@@ -208,7 +222,7 @@ def _signal_shape(model: Any, seq: int | None) -> tuple[int, ...]:
 
 def tensor_parallel_plan(model: Any) -> dict[str, str]:
     """The model's own style for each pattern of modules. Empty if it has no plan."""
-    if not getattr(model.config.get_text_config(), "base_model_tp_plan", None):
+    if not getattr(text_config(model.config), "base_model_tp_plan", None):
         return {}
     return dict(model.tp_plan or {})
 

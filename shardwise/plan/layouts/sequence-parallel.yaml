@@ -8,7 +8,7 @@ when:
   # Llama and its kin, OPT, Phi, BART, Whisper and ViT
   "*.q_proj":
     modules:
-      "*.{o_proj,out_proj,*attn.dense}": {output: [dp, tp, null]}
+      "*.{o_proj,out_proj,*attn.dense,attn.Wo}": {output: [dp, tp, null]}
 
   # GPT-NeoX and BLOOM
   "*.query_key_value":
@@ -31,7 +31,7 @@ when:
       "*.attn.c_proj": {output: [dp, tp, null]}
 
   # BERT, RoBERTa and DeBERTa
-  "*.attention.self.query*":
+  "*.attention.self.query{,_proj}":
     modules:
       "*.attention.output.dense": {output: [dp, tp, null]}
 

@@ -13,7 +13,7 @@ when:
   "*.q_proj.weight":
     parameters:
       "*.{q,k,v}_proj.weight": [tp, null]
-      "*.{o_proj,out_proj,*attn.dense}.weight": [null, tp]
+      "*.{o_proj,out_proj,*attn.dense,attn.Wo}.weight": [null, tp]
   # That of GPT-NeoX and BLOOM, where q, k and v are grouped by head
   "*.query_key_value.weight":
     parameters:
@@ -36,8 +36,8 @@ when:
       "*.{down_proj,Wo}.weight": [null, tp]
   "*.{fc1,fc_in,linear1,dense_h_to_4h}.weight":
     parameters:
-      "*.{fc1,fc_in,linear1,dense_h_to_4h}.weight": [tp, null]
-      "*.{fc2,fc_out,linear2,dense_4h_to_h}.weight": [null, tp]
+      "*.{fc1,fc_in,linear1,dense_h_to_4h}.weight": [tp, ...]
+      "*.{fc2,fc_out,linear2,dense_4h_to_h}.weight": [null, tp, ...]
 
   # GPT-2, whose weights are [in, out]
   "*.attn.c_attn.weight":
@@ -47,9 +47,12 @@ when:
       "*.{attn,mlp}.c_proj.weight": [tp, null]
 
   # BERT, RoBERTa and DeBERTa
-  "*.attention.self.query*.weight":
+  "*.attention.self.query{,_proj}.weight":
     parameters:
-      "*.attention.self.{query,key,value}*.weight": [tp, null]
+      "*.attention.self.{query,key,value}{,_proj}.weight": [tp, null]
+      "*.attention.output.dense.weight": [null, tp]
+  "*.intermediate.dense.weight":
+    parameters:
       "*.intermediate.dense.weight": [tp, null]
       "*.output.dense.weight": [null, tp]
 
