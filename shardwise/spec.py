@@ -31,6 +31,14 @@ class PartialKind(StrEnum):
     ALL = "all"
 
 
+LINEAR_KINDS = frozenset({PartialKind.SUM, PartialKind.AVG})
+
+
+def commute(first: PartialKind, second: PartialKind) -> bool:
+    """Whether two pending reductions give one result in either order."""
+    return first is second or (first in LINEAR_KINDS and second in LINEAR_KINDS)
+
+
 Pending = tuple[tuple[str, PartialKind], ...]  # in mesh order
 DimsLike = Sequence[str | Sequence[str | int] | None]
 PartialLike = str | Iterable[str] | Mapping[str, str]

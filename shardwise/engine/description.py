@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 from shardwise.engine.factors import Dim, Dims, Factor, whole
 from shardwise.engine.tensor import Tensor
-from shardwise.spec import PartialKind
+from shardwise.spec import LINEAR_KINDS, PartialKind
 
 __all__ = [
     "AllReduce",
@@ -45,7 +45,6 @@ class Carry(NamedTuple):
     all_or_none: bool = False  # if one has to make way for a sharding, they are all resolved
 
 
-LINEAR_KINDS = frozenset({PartialKind.SUM, PartialKind.AVG})
 _ALL_KINDS = frozenset(PartialKind)
 
 

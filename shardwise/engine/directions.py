@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from shardwise.engine.binding import ForwardBinding, GradientBinding, Role
-from shardwise.engine.description import LINEAR_KINDS, Carry, Description, Out
+from shardwise.engine.description import Carry, Description, Out
 from shardwise.engine.factors import factors_of
 from shardwise.engine.kernel import Kernel
 from shardwise.engine.problem import (
@@ -22,7 +22,7 @@ from shardwise.engine.tensor import Tensor
 from shardwise.errors import ShardingError
 from shardwise.mesh import Mesh
 from shardwise.schema import Schema
-from shardwise.spec import TensorSpec
+from shardwise.spec import LINEAR_KINDS, TensorSpec
 
 __all__: list[str] = []
 

@@ -1,10 +1,9 @@
 """Decides which pending reductions pass through an op, and which the op leaves."""
 
 from shardwise.engine.compound import Sharding
-from shardwise.engine.description import LINEAR_KINDS
 from shardwise.engine.factors import factors_of
 from shardwise.engine.problem import READ, Operand, Problem, Product
-from shardwise.spec import PartialKind
+from shardwise.spec import PartialKind, commute
 
 __all__: list[str] = []
 
@@ -27,7 +26,7 @@ def carried(problem: Problem, sharding: Sharding) -> tuple[list[Operand], Kinds]
             for axis, kind in first
             if kind in carry.kinds
             and all((axis, kind) in pending for pending in others)
-            and all(_commute(kind, other) for other in made)
+            and all(commute(kind, other) for other in made)
         }
         if carry.all_or_none and not in_use.isdisjoint(kinds):
             break
@@ -35,10 +34,6 @@ def carried(problem: Problem, sharding: Sharding) -> tuple[list[Operand], Kinds]
         if kinds:
             return members, kinds
     return [], {}
-
-
-def _commute(first: PartialKind, second: PartialKind) -> bool:
-    return first is second or (first in LINEAR_KINDS and second in LINEAR_KINDS)
 
 
 def left_on(product: Product, problem: Problem, sharding: Sharding) -> Kinds:

@@ -1,12 +1,13 @@
 """What the conversions share."""
 
 from collections.abc import Sequence
+from itertools import combinations
 from typing import Any
 
 from shardwise.cuts import piece_count
 from shardwise.errors import ShardingError
 from shardwise.mesh import Mesh
-from shardwise.spec import TensorSpec
+from shardwise.spec import TensorSpec, commute
 
 
 def inexpressible(library: str, spec: TensorSpec, reason: str) -> ShardingError:
@@ -32,8 +33,7 @@ def is_even(spec: TensorSpec, axis: int) -> bool:
 
 def kinds_commute(spec: TensorSpec) -> bool:
     """Whether the pending reductions give one result in any order."""
-    kinds = set(spec.partial.values())
-    return len(kinds) < 2 or kinds == {"sum", "avg"}
+    return all(commute(*pair) for pair in combinations(spec.partial.values(), 2))
 
 
 def by_mesh_axis(mesh: Mesh, placements: Sequence[Any]) -> list[tuple[str, Any]]:

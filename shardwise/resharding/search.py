@@ -12,7 +12,7 @@ from shardwise.errors import ShardingError
 from shardwise.resharding.cost import Link, links_in_mesh_order, slowest
 from shardwise.resharding.placements import Group, Placement, Placements, groups_of
 from shardwise.resharding.steps import Resharding, StepKind, make_step, volume
-from shardwise.spec import PartialKind, Pending, TensorSpec, trusted_spec
+from shardwise.spec import Pending, TensorSpec, commute, trusted_spec
 
 __all__ = ["reshard"]
 
@@ -21,7 +21,6 @@ _Move = tuple[StepKind, Group, _State]
 _Cost = tuple[int, int, int]  # ticks; then, to break ties, steps and the mesh axes they span
 
 _TICKS_PER_SECOND = 10**18  # whole ticks, so that equal times tie exactly
-_LINEAR = (PartialKind.SUM, PartialKind.AVG)
 
 
 def reshard(
@@ -104,11 +103,7 @@ def _is_settled(axis: str, start: _State, goal: _State) -> bool:
     kind = old_kinds.get(axis)
     if kind is not new_kinds.get(axis):
         return False
-    return kind is None or all(_commute(kind, other) for other in old_kinds.values())
-
-
-def _commute(first: PartialKind, second: PartialKind) -> bool:
-    return first is second or (first in _LINEAR and second in _LINEAR)
+    return kind is None or all(commute(kind, other) for other in old_kinds.values())
 
 
 def _can_reduce(group: Group, pending: Pending) -> bool:
@@ -118,7 +113,7 @@ def _can_reduce(group: Group, pending: Pending) -> bool:
     if kind is None or any(kinds.get(axis) is not kind for axis in group):
         return False
     earlier = takewhile(lambda item: item[0] != group[-1], pending)
-    return all(_commute(kind, other) for _, other in earlier)
+    return all(commute(kind, other) for _, other in earlier)
 
 
 class _Search:
