@@ -13,7 +13,7 @@ from shardwise.cli.progress import progress
 from shardwise.errors import ShardingError
 from shardwise.mesh import Mesh
 from shardwise.plan.frontend.loading import HF_LAYOUT, default_batch, load_layout
-from shardwise.plan.report.text import printable
+from shardwise.plan.report.text import printable, table
 
 if TYPE_CHECKING:
     from shardwise.torch.trial import Trial
@@ -83,11 +83,7 @@ def _collectives(trial: Trial) -> Iterator[str]:
         alike = [[transfer for transfer in side if transfer[:3] == key] for side in sides]
         rows.append((*key[:2], ",".join(key[2]), *_totals(alike[0]), *_totals(alike[1])))
     rows.append(("total", "", "", *_totals(sides[0]), *_totals(sides[1])))
-    widths = [max(map(len, column)) for column in zip(*rows)]
-    for row in rows:
-        yield "".join(
-            f"  {cell:{side}{width}}" for cell, side, width in zip(row, "<<<>>>>", widths)
-        )
+    yield from table(rows, "<<<>>>>")
     for number, (predicted, observed) in enumerate(zip_longest(*sides)):
         if predicted != observed:
             yield f"  Collective {number} should be {_text(predicted)}, but is {_text(observed)}."

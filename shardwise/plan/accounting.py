@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from shardwise.mesh import Mesh
 from shardwise.plan.choice import exchange_steps
@@ -66,6 +66,17 @@ def reads(step: Step) -> list[str]:
 
 def writes(step: Step) -> list[str]:
     return [step.target] if isinstance(step, Move) else list(filter(None, names_in(step.outputs)))
+
+
+def by_tensor(step: Compute, outputs: Mapping[str, Any]) -> dict[str, Any]:
+    """What an op gave for its outputs, under the names of the tensors that the step writes."""
+    named = {}
+    for output, slot in step.outputs.items():
+        if isinstance(slot, str):
+            named[slot] = outputs[output]
+        elif slot:
+            named.update({name: item for name, item in zip(slot, outputs[output]) if name})
+    return named
 
 
 def value_of(tensor: str) -> str:

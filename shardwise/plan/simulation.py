@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from shardwise.errors import ShardingError, did_you_mean
+from shardwise.plan.accounting import by_tensor
 from shardwise.plan.graph import map_slot, names_in
 from shardwise.plan.model import Compute, Move, Plan
 from shardwise.resharding.simulation import perform
@@ -108,13 +109,7 @@ def _run(
     noise = None if drawn is None else generator.random(drawn.shape)
     with np.errstate(all="ignore"):  # models count on log(0) and the like, as frameworks allow
         outputs = run_on_shards(plan.graph.op(step.op), step.result, inputs, noise)
-    made = {}
-    for name, slot in step.outputs.items():
-        if isinstance(slot, str):
-            made[slot] = outputs[name]
-        elif slot:
-            made.update({item: shards for item, shards in zip(slot, outputs[name]) if item})
-    return made
+    return by_tensor(step, outputs)
 
 
 def _run_opaque(

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from shardwise.plan import Compute, Move, Plan
+from shardwise.plan.accounting import by_tensor, reads, writes
 from shardwise.plan.frontend.opaque import run_opaque
-from shardwise.plan.graph import map_slot, names_in
+from shardwise.plan.graph import map_slot
 from shardwise.spec import TensorSpec
 from shardwise.torch.communicator import Communicator
 from shardwise.torch.local_op import LocalOp
@@ -36,7 +37,7 @@ class Executor:
         self._opaque_ops = {node.name: node.op for node in plan.graph.nodes if node.is_opaque}
         self._turn = sum(step.phase == "forward" for step in plan.steps)
         self._inference_releases = self._last_uses(plan.steps[: self._turn])
-        self._read_later = {name for step in plan.steps[self._turn :] for name in _reads(step)}
+        self._read_later = {name for step in plan.steps[self._turn :] for name in reads(step)}
 
     def forward(self, held: Held, seed: int, *, for_backward: bool) -> None:
         """Add what the forward phase makes to `held`, and drop what is no longer needed."""
@@ -76,13 +77,7 @@ class Executor:
         else:
             noise = op.noise and self._noise(op.noise, _mixed(seed, step.node))
             made = op(inputs, self.communicator.all_reduce, noise)
-        named: Held = {}
-        for output, slot in step.outputs.items():
-            if isinstance(slot, str):
-                named[slot] = made[output]
-            elif slot:
-                named.update({name: shard for name, shard in zip(slot, made[output]) if name})
-        return named
+        return by_tensor(step, made)
 
     def _noise(self, spec: TensorSpec, seed: int) -> Tensor:
         """Ranks that hold the same shard draw the same numbers, and all others their own."""
@@ -113,18 +108,11 @@ class Executor:
     def _last_uses(self, steps: Sequence[Compute | Move]) -> list[list[str]]:
         last = {}
         for index, step in enumerate(steps):
-            made = [step.target] if isinstance(step, Move) else names_in(step.outputs)
-            last.update(dict.fromkeys(_reads(step) + made, index))
+            last.update(dict.fromkeys(reads(step) + writes(step), index))
         releases: list[list[str]] = [[] for _ in steps]
         for name in last.keys() - {*self.plan.outputs.values(), *self.plan.updates.values()}:
             releases[last[name]].append(name)
         return releases
-
-
-def _reads(step: Compute | Move) -> list[str]:
-    if isinstance(step, Move):
-        return [step.source]
-    return names_in({name: slot for name, slot in step.inputs.items() if name not in step.unread})
 
 
 def _mixed(*parts: object) -> int:

@@ -22,7 +22,14 @@ from shardwise.resharding import Link
 from shardwise.torch import checkpoint
 from shardwise.torch.autograd import run_plan
 from shardwise.torch.communicator import Communicator
-from shardwise.torch.planning import Planned, agreed, copy_with, plan_call, without_data
+from shardwise.torch.planning import (
+    Planned,
+    agreed,
+    copy_with,
+    plan_call,
+    state_names,
+    without_data,
+)
 
 __all__ = ["ParallelModule", "parallelize"]
 
@@ -107,8 +114,8 @@ def _device_mesh(mesh: Mesh, module: nn.Module) -> DeviceMesh:
 
 
 def _sharded_copy(module: nn.Module, plan: Plan, communicator: Communicator) -> nn.Module:
-    specs = {id(_state_tensor(module, name)): plan.specs[name] for name in _state_names(plan)}
-    on_meta = {name for name in _state_names(plan) if _state_tensor(module, name).is_meta}
+    specs = {id(_state_tensor(module, name)): plan.specs[name] for name in state_names(plan)}
+    on_meta = {name for name in state_names(plan) if _state_tensor(module, name).is_meta}
     on_meta = communicator.share(on_meta)[0]
     if unloadable := sorted(on_meta - module.state_dict().keys()):
         raise ShardingError(
@@ -129,11 +136,6 @@ def _sharded_copy(module: nn.Module, plan: Plan, communicator: Communicator) -> 
         return communicator.wrap(local, spec)
 
     return copy_with(module, shard)
-
-
-def _state_names(plan: Plan) -> list[str]:
-    values = plan.graph.values.values()
-    return [value.name for value in values if value.role in ("parameter", "buffer")]
 
 
 def _state_tensor(module: nn.Module, name: str) -> Tensor:
@@ -163,7 +165,7 @@ class _Runner:
 
     def run(self, module: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         imported, executor, constants = self.planned(module, args, kwargs)
-        state = {name: _state_tensor(module, name) for name in _state_names(executor.plan)}
+        state = {name: _state_tensor(module, name) for name in state_names(executor.plan)}
         self._seed += 1
         sources = state | constants | imported.inputs(args, kwargs)
         outputs, updates = run_plan(executor, sources, self._seed)

@@ -79,14 +79,18 @@ def plan_call(
         )
     train = torch.is_grad_enabled() and any(value.trainable for value in graph.values.values())
     plan = make_plan(graph, communicator.mesh, layout, train=train, links=links)
-    state = [name for name, value in graph.values.items() if value.role in ("parameter", "buffer")]
-    for name in (*state, *plan.outputs.values()):
+    for name in (*state_names(plan), *plan.outputs.values()):
         try:
             to_placements(plan.specs[name])
         except ShardingError as error:
             raise ShardingError(f"{name}: {error}, through the layout") from None
     constants = {name: x.to(communicator.device) for name, x in imported.constants.items()}
     return Planned(imported, Executor(plan, communicator), constants)
+
+
+def state_names(plan: Plan) -> list[str]:
+    values = plan.graph.values.values()
+    return [value.name for value in values if value.role in ("parameter", "buffer")]
 
 
 def agreed(communicator: Communicator, plan_here: Callable[[], Planned]) -> Planned:

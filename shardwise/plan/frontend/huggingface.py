@@ -110,11 +110,8 @@ def build_model(config: Any, *, dtype: str | None = None, train: bool = False) -
     config.return_dict = True
     if dtype is not None and not dtypes.is_floating(dtypes.canonical(dtype)):
         raise ShardingError(f"dtype is {dtype}, but weights need a floating-point type")
-    chosen = (
-        getattr(torch, dtypes.canonical(dtype))
-        if dtype
-        else stated or config.dtype or torch.float32
-    )
+    default = stated or config.dtype or torch.float32
+    chosen = getattr(torch, dtypes.canonical(dtype)) if dtype else default
     try:
         with _quiet():
             model = _with_shipped_kernels(model_class, config, chosen)

@@ -57,7 +57,7 @@ def comparison(plans: Sequence[Plan], *, device_memory: int | None = None) -> st
         [
             _heading(plans[0], f"on {len(plans)} meshes"),
             _unruled(plans[0]),
-            _table(lines, "<" + ">" * len(plans)),
+            table(lines, "<" + ">" * len(plans)),
             *(_warnings(plan, f"Warnings on {plan.mesh}") for plan in plans),
         ]
     )
@@ -83,7 +83,7 @@ def _unruled(plan: Plan) -> Iterator[str]:
     if ops := totals.unruled(plan):
         yield "Ops without a rule: every device runs them on whole tensors"
         lines = [[op.op, op.module, f"{op.calls:,}", size_text(op.bytes), op.reason] for op in ops]
-        yield from _table([["op", "module", "calls", "bytes held", "why"], *lines], "<<>><")
+        yield from table([["op", "module", "calls", "bytes held", "why"], *lines], "<<>><")
 
 
 def _collectives(plan: Plan) -> Iterator[str]:
@@ -103,7 +103,7 @@ def _collectives(plan: Plan) -> Iterator[str]:
             cost = [f"{row.calls:,}", size_text(row.bytes), time_text(row.seconds)]
             lines.append([module, *what, *cost, str(row.first)])
     yield "Collectives by layer, per device"
-    yield from _table(lines, "<<<<<>>>>")
+    yield from table(lines, "<<<<<>>>>")
 
 
 def _traffic(plan: Plan) -> Iterator[str]:
@@ -116,7 +116,7 @@ def _traffic(plan: Plan) -> Iterator[str]:
         name, time = ",".join(axis.mesh_axes), time_text(axis.seconds)
         lines.append([name, f"{axis.calls:,}", *sizes, time, link_text(axis.link)])
     yield "Bytes by mesh axis, per device"
-    yield from _table(lines, "<>" + ">" * len(phases) + "><")
+    yield from table(lines, "<>" + ">" * len(phases) + "><")
 
 
 def _memory(plan: Plan, device_memory: int | None) -> Iterator[str]:
@@ -124,7 +124,7 @@ def _memory(plan: Plan, device_memory: int | None) -> Iterator[str]:
     lines = [[part, size_text(size), ""] for part, size in totals.memory_parts(plan).items()]
     lines.append(["peak", size_text(peak), totals.peak_place(plan)])
     yield "Memory per device"
-    yield from _table(lines, "<><")
+    yield from table(lines, "<><")
     if device_memory is not None:
         limit, margin = size_text(device_memory), size_text(abs(device_memory - peak))
         if peak <= device_memory:
@@ -147,7 +147,7 @@ def _warnings(plan: Plan, title: str) -> Iterator[str]:
             )
 
 
-def _table(lines: Sequence[Line], alignments: str) -> Iterator[str]:
+def table(lines: Sequence[Line], alignments: str) -> Iterator[str]:
     rows = [line for line in lines if not isinstance(line, str)]
     widths = [max(len(printable(cell)) for cell in column) for column in zip(*rows)]
     for line in lines:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from shardwise.cuts import piece_count, pieces
 from shardwise.plan.report.markup import Markup, tag
 from shardwise.plan.report.totals import counted
-from shardwise.plan.specs import local_bytes
+from shardwise.plan.specs import local_bytes, used_axes
 from shardwise.plan.units import size_text
 from shardwise.spec import TensorSpec
 
@@ -117,7 +117,7 @@ def picture(spec: TensorSpec) -> Markup:
 
 def _facts(spec: TensorSpec) -> Iterator[str]:
     yield f"A device holds up to {list(spec.local_shape())}, {size_text(local_bytes(spec))}."
-    used = {*spec.partial, *(axis for axes in spec.dims for axis in axes)}
+    used = used_axes(spec)
     copies = {axis: size for axis, size in spec.mesh.axes.items() if axis not in used and size > 1}
     if copies:
         yield f"{counted(prod(copies.values()), 'device')} along {', '.join(copies)} hold the same."
