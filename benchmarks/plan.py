@@ -88,7 +88,7 @@ def time_dtensor():
 def imported(folder, layers):
     path = folder / f"llama-{layers}.json"
     if not path.exists():
-        from shardwise.plan.frontend import from_config
+        from shardwise.frontend import from_config
 
         print(f"importing Llama with {layers} layers...", file=sys.stderr)
         from_config(llama_8b(layers), batch=BATCH, seq=SEQ, train=True).save(path)

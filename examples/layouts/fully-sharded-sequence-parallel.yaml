@@ -1,1 +1,6 @@
-../../shardwise/plan/layouts/fully-sharded-sequence-parallel.yaml
+# Sequence parallelism on `tp`, with each shard of a parameter stored in smaller shards on `dp`.
+version: 1
+extends: sequence-parallel
+
+fully_shard:
+  "*": dp

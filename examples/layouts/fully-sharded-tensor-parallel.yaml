@@ -1,1 +1,6 @@
-../../shardwise/plan/layouts/fully-sharded-tensor-parallel.yaml
+# Tensor parallelism on `tp`, with each shard of a parameter stored in smaller shards on `dp`.
+version: 1
+extends: tensor-parallel
+
+fully_shard:
+  "*": dp

@@ -6,11 +6,11 @@ import sys
 from shardwise.cli.model_options import add_model_options
 from shardwise.cli.progress import progress
 from shardwise.errors import ShardingError
+from shardwise.files import write_atomically
+from shardwise.frontend.loading import HF_LAYOUT, default_batch, load_layout, load_model
 from shardwise.mesh import Mesh
 from shardwise.plan import Plan, make_plan
 from shardwise.plan.accounting import OPTIMIZER_STATES
-from shardwise.plan.files import write_atomically
-from shardwise.plan.frontend.loading import HF_LAYOUT, default_batch, load_layout, load_model
 from shardwise.plan.report import comparison, html_report, text_report
 from shardwise.plan.report.destinations import check_destinations, path_for
 from shardwise.plan.report.text import printable

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 from shardwise.cli.model_options import add_model_options
 from shardwise.cli.progress import progress
 from shardwise.errors import ShardingError
+from shardwise.frontend.loading import HF_LAYOUT, default_batch, load_layout
 from shardwise.mesh import Mesh
-from shardwise.plan.frontend.loading import HF_LAYOUT, default_batch, load_layout
 from shardwise.plan.report.text import printable, table
 
 if TYPE_CHECKING:

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+from shardwise.graph.graph import Graph, names_in
 from shardwise.mesh import Mesh
 from shardwise.plan.choice import exchange_steps
-from shardwise.plan.graph import Graph, names_in
 from shardwise.plan.model import Collective, Compute, Memory, Move, Plan, PlanWarning, Step
 from shardwise.plan.specs import local_bytes
 from shardwise.resharding import Link

@@ -6,8 +6,8 @@ from functools import cached_property
 from shardwise import dtypes
 from shardwise.cuts import Cuts, mesh_axes, simplified
 from shardwise.errors import ShardingError, did_you_mean
+from shardwise.graph.graph import Graph, Node, Value, names_in
 from shardwise.mesh import Mesh
-from shardwise.plan.graph import Graph, Node, Value, names_in
 from shardwise.plan.layout import REST, Entry, Layout
 from shardwise.plan.patterns import matching, suggestion
 from shardwise.spec import TensorSpec

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from shardwise import dtypes
 from shardwise.engine import Op, Policy, Result
 from shardwise.errors import ShardingError
+from shardwise.graph.graph import map_slot
 from shardwise.mesh import Mesh
-from shardwise.plan.graph import map_slot
 from shardwise.spec import TensorSpec
 
 __all__: list[str] = []

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from shardwise import dtypes
 from shardwise.engine import Role, roles_of
+from shardwise.graph.graph import map_slot
 from shardwise.plan.calls import Call, flat
-from shardwise.plan.graph import map_slot
 
 __all__: list[str] = []
 

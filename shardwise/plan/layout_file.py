@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from shardwise.errors import ShardingError, did_you_mean
-from shardwise.plan.files import FilePath
+from shardwise.files import FilePath
 from shardwise.plan.layout import Layout, Located, assembled, axis_names, entries_of, items_of
 
 __all__: list[str] = []

@@ -8,8 +8,8 @@ from os import PathLike
 from typing import Any, Literal, NamedTuple
 
 from shardwise.engine import Registry, Result
+from shardwise.graph.graph import Graph, Slot
 from shardwise.mesh import Mesh
-from shardwise.plan.graph import Graph, Slot
 from shardwise.resharding import Link, Resharding
 from shardwise.spec import TensorSpec
 

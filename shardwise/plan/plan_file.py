@@ -10,12 +10,12 @@ from typing import Any
 
 from shardwise.engine import Registry, Result
 from shardwise.errors import ShardingError
+from shardwise.files import FilePath, decoded, encoded, reading, typed, write_document
+from shardwise.graph.graph import Graph, map_slot
+from shardwise.graph.graph_file import graph_document, graph_from, in_order
 from shardwise.mesh import Mesh
 from shardwise.plan.accounting import OPTIMIZER_STATES, Outline, completed, reads, writes
 from shardwise.plan.calls import POLICY
-from shardwise.plan.files import FilePath, decoded, encoded, reading, typed, write_document
-from shardwise.plan.graph import Graph, map_slot
-from shardwise.plan.graph_file import graph_document, graph_from, in_order
 from shardwise.plan.model import Compute, Move, Plan, PlanWarning, Step
 from shardwise.resharding import Link, Resharding, make_step
 from shardwise.spec import TensorSpec

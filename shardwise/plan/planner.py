@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 
 from shardwise.errors import ShardingError, did_you_mean
+from shardwise.graph.graph import Graph
 from shardwise.mesh import Mesh
 from shardwise.plan.accounting import OPTIMIZER_STATES, Outline, completed
 from shardwise.plan.annotations import Annotations
 from shardwise.plan.backward import Backward
 from shardwise.plan.calls import Answer
 from shardwise.plan.choice import Chooser
-from shardwise.plan.graph import Graph
 from shardwise.plan.layout import Layout
 from shardwise.plan.model import Plan
 from shardwise.plan.program import Program

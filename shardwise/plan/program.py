@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cache
 
 from shardwise.errors import ShardingError
+from shardwise.graph.graph import Graph, Node, map_slot, names_in
 from shardwise.mesh import Mesh
 from shardwise.plan.calls import Call
 from shardwise.plan.derivatives import Derivative, derivative, differentiable
-from shardwise.plan.graph import Graph, Node, map_slot, names_in
 from shardwise.spec import TensorSpec
 
 __all__: list[str] = []

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from shardwise.errors import ShardingError, did_you_mean
+from shardwise.graph.graph import map_slot, names_in
 from shardwise.plan.accounting import by_tensor
-from shardwise.plan.graph import map_slot, names_in
 from shardwise.plan.model import Compute, Move, Plan
 from shardwise.resharding.simulation import perform
 from shardwise.verify import assemble, run_on_shards, split

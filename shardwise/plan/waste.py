@@ -6,8 +6,8 @@ from math import gcd, prod
 
 from shardwise import dtypes
 from shardwise.cuts import mesh_axes
+from shardwise.graph.graph import names_in
 from shardwise.plan.accounting import Outline, reads, value_of
-from shardwise.plan.graph import names_in
 from shardwise.plan.model import Compute, Move, PlanWarning
 from shardwise.plan.patterns import folded
 from shardwise.plan.program import Program, Task

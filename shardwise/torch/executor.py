@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from shardwise.frontend.opaque import run_opaque
+from shardwise.graph.graph import map_slot
 from shardwise.plan import Compute, Move, Plan
 from shardwise.plan.accounting import by_tensor, reads, writes
-from shardwise.plan.frontend.opaque import run_opaque
-from shardwise.plan.graph import map_slot
 from shardwise.spec import TensorSpec
 from shardwise.torch.communicator import Communicator
 from shardwise.torch.local_op import LocalOp

@@ -19,7 +19,7 @@ import torch
 import torch.distributed as dist
 
 from shardwise.errors import ShardingError
-from shardwise.plan.frontend.modules import summary
+from shardwise.frontend.modules import summary
 
 __all__: list[str] = []
 

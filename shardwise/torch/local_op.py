@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves
 
 from shardwise.engine import Op, Result, roles_of
 from shardwise.errors import ShardingError
-from shardwise.plan.graph import map_slot
+from shardwise.graph.graph import map_slot
 from shardwise.spec import PartialKind, TensorSpec
 from shardwise.torch.kernels import find_kernel, unsupported_option
 

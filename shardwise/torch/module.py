@@ -14,10 +14,10 @@ from torch.utils._pytree import tree_flatten
 
 from shardwise.errors import ShardingError
 from shardwise.exchange.dtensor import to_mesh
+from shardwise.frontend.huggingface import tensor_parallel_plan
+from shardwise.frontend.loading import HF_LAYOUT, load_layout
 from shardwise.mesh import Mesh
 from shardwise.plan import Layout, Plan
-from shardwise.plan.frontend.huggingface import tensor_parallel_plan
-from shardwise.plan.frontend.loading import HF_LAYOUT, load_layout
 from shardwise.resharding import Link
 from shardwise.torch import checkpoint
 from shardwise.torch.autograd import run_plan

@@ -13,8 +13,8 @@ from torch.utils._pytree import tree_map_only
 
 from shardwise.errors import ShardingError
 from shardwise.exchange.dtensor import to_placements
+from shardwise.frontend.modules import Imported, summary, trace
 from shardwise.plan import Layout, Move, Plan, make_plan
-from shardwise.plan.frontend.modules import Imported, summary, trace
 from shardwise.resharding import Link
 from shardwise.torch.communicator import Communicator
 from shardwise.torch.executor import Executor

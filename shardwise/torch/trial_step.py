@@ -13,11 +13,11 @@ from torch.distributed.tensor import DTensor
 from shardwise import dtypes
 from shardwise.errors import ShardingError
 from shardwise.exchange.dtensor import spec_of, to_mesh
+from shardwise.frontend import huggingface
+from shardwise.frontend.loading import load_layout, load_model, model_kind
+from shardwise.frontend.modules import summary
 from shardwise.mesh import Mesh
 from shardwise.plan import Plan, Value, make_plan
-from shardwise.plan.frontend import huggingface
-from shardwise.plan.frontend.loading import load_layout, load_model, model_kind
-from shardwise.plan.frontend.modules import summary
 from shardwise.spec import TensorSpec
 from shardwise.torch.autograd import run_plan
 from shardwise.torch.communicator import Communicator

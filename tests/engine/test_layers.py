@@ -7,12 +7,12 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 LAYERS = [
-    "errors memo dtypes cuts spec spec_text mesh schema",
+    "errors memo dtypes cuts spec spec_text mesh schema files",
     "resharding __init__",
     "engine",
     "rules",
     "generated ops reverse registry",
-    "generator verify plan compat exchange torch",
+    "generator verify graph frontend plan compat exchange torch",
     "cli",
 ]
 LAYER_OF = {name: height for height, names in enumerate(LAYERS) for name in names.split()}

@@ -7,8 +7,8 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from shardwise import Mesh
+from shardwise.frontend.modules import trace
 from shardwise.plan import make_plan
-from shardwise.plan.frontend.modules import trace
 from shardwise.plan.simulation import simulate
 
 

@@ -14,7 +14,7 @@ torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 
 from shardwise import ShardingError  # noqa: E402
-from shardwise.plan.frontend import from_exported, load_model  # noqa: E402
+from shardwise.frontend import from_exported, load_model  # noqa: E402
 
 
 class Tied(nn.Module):
@@ -75,7 +75,7 @@ def test_nothing_is_unpickled_or_evaluated_and_pytorch_is_not_needed(tmp_path, m
         else:
             changed[name] = f"cbuiltins\nopen\n(V{marker}\nVw\ntR.".encode()
     script = (
-        "import sys; sys.modules['torch'] = None; from shardwise.plan.frontend import load_model;"
+        "import sys; sys.modules['torch'] = None; from shardwise.frontend import load_model;"
         "print(load_model(sys.argv[1]).values['embed.weight'].shape)"
     )
     command = [sys.executable, "-c", script, written(tmp_path / "model.pt2", changed)]

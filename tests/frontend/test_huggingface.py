@@ -8,10 +8,10 @@ transformers = pytest.importorskip("transformers")
 
 from shardwise import ShardingError  # noqa: E402
 from shardwise.cli import main  # noqa: E402
+from shardwise.frontend import from_config, load_model  # noqa: E402
+from shardwise.frontend.huggingface import build_model, load_config  # noqa: E402
+from shardwise.frontend.loading import model_kind  # noqa: E402
 from shardwise.plan import Graph  # noqa: E402
-from shardwise.plan.frontend import from_config, load_model  # noqa: E402
-from shardwise.plan.frontend.huggingface import build_model, load_config  # noqa: E402
-from shardwise.plan.frontend.loading import model_kind  # noqa: E402
 from tests.frontend.models import small_config  # noqa: E402
 
 

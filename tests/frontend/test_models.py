@@ -6,9 +6,9 @@ torch = pytest.importorskip("torch")
 pytest.importorskip("transformers")
 
 from shardwise import Mesh  # noqa: E402
+from shardwise.frontend import from_config  # noqa: E402
+from shardwise.frontend.huggingface import build_model, example_inputs  # noqa: E402
 from shardwise.plan import Layout, make_plan  # noqa: E402
-from shardwise.plan.frontend import from_config  # noqa: E402
-from shardwise.plan.frontend.huggingface import build_model, example_inputs  # noqa: E402
 from tests.frontend.agreement import assert_agrees, without_rule  # noqa: E402
 from tests.frontend.models import DENSE, small_config  # noqa: E402
 

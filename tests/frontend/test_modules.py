@@ -11,11 +11,11 @@ torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 
 from shardwise import Mesh, ShardingError  # noqa: E402
+from shardwise.frontend import from_exported, from_module  # noqa: E402
+from shardwise.frontend.aten.table import TABLE  # noqa: E402
+from shardwise.frontend.modules import trace  # noqa: E402
+from shardwise.frontend.opaque import run_opaque  # noqa: E402
 from shardwise.plan import make_plan  # noqa: E402
-from shardwise.plan.frontend import from_exported, from_module  # noqa: E402
-from shardwise.plan.frontend.aten.table import TABLE  # noqa: E402
-from shardwise.plan.frontend.modules import trace  # noqa: E402
-from shardwise.plan.frontend.opaque import run_opaque  # noqa: E402
 from shardwise.plan.simulation import simulate  # noqa: E402
 from tests.frontend.agreement import Function, assert_agrees, without_rule  # noqa: E402
 

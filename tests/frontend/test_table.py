@@ -7,11 +7,11 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
-from shardwise.plan.frontend import load_model  # noqa: E402
-from shardwise.plan.frontend.aten.table import CHECKS, TABLE, functional_name  # noqa: E402
-from shardwise.plan.frontend.exported import read_exported  # noqa: E402
-from shardwise.plan.frontend.modules import trace  # noqa: E402
-from shardwise.plan.frontend.program import all_calls  # noqa: E402
+from shardwise.frontend import load_model  # noqa: E402
+from shardwise.frontend.aten.table import CHECKS, TABLE, functional_name  # noqa: E402
+from shardwise.frontend.exported import read_exported  # noqa: E402
+from shardwise.frontend.modules import trace  # noqa: E402
+from shardwise.frontend.program import all_calls  # noqa: E402
 from tests.frontend.agreement import Function, assert_agrees  # noqa: E402
 from tests.frontend.cases import ARGUMENTS, CASES  # noqa: E402
 

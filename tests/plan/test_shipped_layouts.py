@@ -6,8 +6,8 @@ torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
 from shardwise import Mesh  # noqa: E402
+from shardwise.frontend import from_config, from_module  # noqa: E402
 from shardwise.plan import Layout, make_plan  # noqa: E402
-from shardwise.plan.frontend import from_config, from_module  # noqa: E402
 from tests.plan.helpers import assert_runs_as_on_one_device  # noqa: E402
 
 MESH = Mesh(dp=2, tp=2)

@@ -20,8 +20,8 @@ from torch.distributed.tensor.experimental import implicit_replication  # noqa: 
 from torch.testing._internal.distributed.fake_pg import FakeStore  # noqa: E402
 
 from shardwise.exchange.dtensor import to_mesh, to_placements  # noqa: E402
+from shardwise.frontend import from_module  # noqa: E402
 from shardwise.plan import Layout, make_plan  # noqa: E402
-from shardwise.plan.frontend import from_module  # noqa: E402
 from shardwise.torch import observe  # noqa: E402
 from tests.runtime.matrix import MESH, build  # noqa: E402
 

@@ -1,7 +1,5 @@
-"""Imports models as graphs. PyTorch and transformers are loaded only by what needs them."""
+"""Another import path of `shardwise.frontend`."""
 
-from shardwise.plan.frontend.huggingface import from_config
-from shardwise.plan.frontend.loading import load_model
-from shardwise.plan.frontend.modules import from_exported, from_module
+from shardwise.frontend import from_config, from_exported, from_module, load_model
 
 __all__ = ["from_config", "from_exported", "from_module", "load_model"]

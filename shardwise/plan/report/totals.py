@@ -5,7 +5,7 @@ from math import prod
 from typing import NamedTuple
 
 from shardwise.dtypes import short_name
-from shardwise.plan.graph import Graph
+from shardwise.graph.graph import Graph
 from shardwise.plan.model import Plan, PlanWarning
 from shardwise.plan.report.folding import Row, grouped, row_of, starred
 from shardwise.resharding import Link

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from math import prod
 
-from shardwise.plan.frontend.aten.pointwise import Expansion
-from shardwise.plan.frontend.aten.shapes import pad
-from shardwise.plan.frontend.builder import Builder, Tensor, Unmappable
+from shardwise.frontend.aten.pointwise import Expansion
+from shardwise.frontend.aten.shapes import pad
+from shardwise.frontend.builder import Builder, Tensor, Unmappable
 
 Sizes = Sequence[int]
 

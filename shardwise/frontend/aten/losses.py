@@ -1,9 +1,9 @@
 """Loss functions."""
 
 from shardwise import dtypes
-from shardwise.plan.frontend.aten.pointwise import clamp
-from shardwise.plan.frontend.aten.products import unflattened
-from shardwise.plan.frontend.builder import Builder, Tensor, Unmappable
+from shardwise.frontend.aten.pointwise import clamp
+from shardwise.frontend.aten.products import unflattened
+from shardwise.frontend.builder import Builder, Tensor, Unmappable
 
 _NONE, _MEAN, _SUM = range(3)  # ATen's `reduction`
 

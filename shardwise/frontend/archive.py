@@ -14,7 +14,7 @@ from os import PathLike
 from typing import Any
 
 from shardwise.errors import ShardingError
-from shardwise.plan.frontend.program import (
+from shardwise.frontend.program import (
     Block,
     Call,
     Program,
@@ -95,7 +95,7 @@ def _program(model: Any, weights: Any) -> Program:
         raise ShardingError(
             f"it has version {major} of PyTorch's export schema, but shardwise reads version "
             f"{_SCHEMA_MAJOR}; if you trust the file, load it in Python and pass the program to "
-            "shardwise.plan.frontend.from_exported"
+            "shardwise.frontend.from_exported"
         )
     module = model["graph_module"]
     block = _Reader(module["graph"], "").block()

@@ -5,8 +5,8 @@ from typing import Any
 
 from shardwise.engine import Registry
 from shardwise.errors import ShardingError
-from shardwise.plan.files import FilePath, decoded, encoded, reading, typed, write_document
-from shardwise.plan.graph import Graph, Node, Slot, Value, names_in
+from shardwise.files import FilePath, decoded, encoded, reading, typed, write_document
+from shardwise.graph.graph import Graph, Node, Slot, Value, names_in
 from shardwise.schema import Argument, Output
 
 __all__: list[str] = []

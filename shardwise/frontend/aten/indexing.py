@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from math import prod
 
-from shardwise.plan.frontend.aten.pointwise import Operand, masked_fill
-from shardwise.plan.frontend.aten.shapes import move
-from shardwise.plan.frontend.builder import Builder, Number, Tensor, Unmappable
+from shardwise.frontend.aten.pointwise import Operand, masked_fill
+from shardwise.frontend.aten.shapes import move
+from shardwise.frontend.builder import Builder, Number, Tensor, Unmappable
 
 
 def embedding(

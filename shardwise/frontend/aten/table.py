@@ -3,7 +3,7 @@
 A key lists overloads, with `.default` left out. An in-place op has the entry of its plain form.
 """
 
-from shardwise.plan.frontend.aten import (
+from shardwise.frontend.aten import (
     indexing,
     layers,
     losses,
@@ -12,9 +12,9 @@ from shardwise.plan.frontend.aten import (
     reductions,
     shapes,
 )
-from shardwise.plan.frontend.aten.pointwise import Expansion, binary, comparison, unary
-from shardwise.plan.frontend.aten.reductions import along, extreme, position_of, reduction
-from shardwise.plan.frontend.builder import Builder
+from shardwise.frontend.aten.pointwise import Expansion, binary, comparison, unary
+from shardwise.frontend.aten.reductions import along, extreme, position_of, reduction
+from shardwise.frontend.builder import Builder
 
 _SAME_NAME = (
     "abs acos acosh asin asinh atan atanh bitwise_not ceil cos cosh digamma erf erfinv exp expm1 "

@@ -255,14 +255,14 @@ class Graph:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the graph as JSON. The file is replaced whole or not at all."""
-        from shardwise.plan.graph_file import save_graph
+        from shardwise.graph.graph_file import save_graph
 
         save_graph(self, path)
 
     @staticmethod
     def load(path: str | PathLike[str], *, registry: Registry | None = None) -> Graph:
         """Read a saved graph."""
-        from shardwise.plan.graph_file import load_graph
+        from shardwise.graph.graph_file import load_graph
 
         return load_graph(path, registry)
 

@@ -6,7 +6,7 @@ from math import inf
 from typing import Any
 
 from shardwise import dtypes
-from shardwise.plan.frontend.builder import Builder, Number, Tensor, Unmappable
+from shardwise.frontend.builder import Builder, Number, Tensor, Unmappable
 
 Operand = Tensor | Number
 Expansion = Callable[..., Any]

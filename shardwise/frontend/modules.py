@@ -9,8 +9,8 @@ from contextlib import contextmanager, redirect_stderr
 from typing import Any, TextIO
 
 from shardwise.errors import ShardingError
-from shardwise.plan.frontend.lowering import UPDATE, lower
-from shardwise.plan.graph import Graph
+from shardwise.frontend.lowering import UPDATE, lower
+from shardwise.graph.graph import Graph
 
 
 class Imported:
@@ -20,7 +20,7 @@ class Imported:
     """
 
     def __init__(self, exported: Any, name: str = "model") -> None:
-        from shardwise.plan.frontend.exported import labels_of, read_exported
+        from shardwise.frontend.exported import labels_of, read_exported
 
         self.exported = exported
         self.graph, self._names = lower(read_exported(exported), name)

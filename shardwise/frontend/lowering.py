@@ -9,11 +9,11 @@ from typing import Any
 
 from shardwise import dtypes
 from shardwise.errors import ShardingError
-from shardwise.plan.frontend import opaque
-from shardwise.plan.frontend.aliasing import Cell, returns_view
-from shardwise.plan.frontend.aten.table import CHECKS, DESCRIBED_BY_RESULT, TABLE, functional_name
-from shardwise.plan.frontend.builder import Builder, Tensor, Unmappable
-from shardwise.plan.frontend.program import (
+from shardwise.frontend import opaque
+from shardwise.frontend.aliasing import Cell, returns_view
+from shardwise.frontend.aten.table import CHECKS, DESCRIBED_BY_RESULT, TABLE, functional_name
+from shardwise.frontend.builder import Builder, Tensor, Unmappable
+from shardwise.frontend.program import (
     Block,
     Call,
     Program,
@@ -23,7 +23,7 @@ from shardwise.plan.frontend.program import (
     all_calls,
     refs_in,
 )
-from shardwise.plan.graph import Graph
+from shardwise.graph.graph import Graph
 
 UPDATE = "update:"  # labels the new value of a tensor that is changed in place, and is no buffer
 

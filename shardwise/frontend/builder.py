@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any
 
 from shardwise import dtypes
+from shardwise.graph.graph import Graph, map_slot, names_in
 from shardwise.mesh import Mesh
-from shardwise.plan.graph import Graph, map_slot, names_in
 from shardwise.spec import TensorSpec
 
 _ONE_DEVICE = Mesh(device=1)

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from math import inf, prod
 
-from shardwise.plan.frontend.aten.pointwise import Expansion
-from shardwise.plan.frontend.aten.shapes import as_list
-from shardwise.plan.frontend.builder import Builder, Tensor
+from shardwise.frontend.aten.pointwise import Expansion
+from shardwise.frontend.aten.shapes import as_list
+from shardwise.frontend.builder import Builder, Tensor
 
 Dims = int | Sequence[int] | None
 

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from shardwise.errors import ShardingError
-from shardwise.plan.frontend.builder import Tensor
-from shardwise.plan.frontend.program import Block, Symbol
+from shardwise.frontend.builder import Tensor
+from shardwise.frontend.program import Block, Symbol
 
 
 def stored(arguments: Mapping[str, Any]) -> tuple[list[Tensor], str]:

@@ -12,11 +12,11 @@ from pathlib import Path
 
 from shardwise.dtypes import canonical
 from shardwise.errors import ShardingError
+from shardwise.frontend.archive import DAMAGE, read_archive
+from shardwise.frontend.huggingface import DEFAULT_BATCH, from_config
+from shardwise.frontend.lowering import lower
+from shardwise.graph.graph import Graph
 from shardwise.mesh import Mesh
-from shardwise.plan.frontend.archive import DAMAGE, read_archive
-from shardwise.plan.frontend.huggingface import DEFAULT_BATCH, from_config
-from shardwise.plan.frontend.lowering import lower
-from shardwise.plan.graph import Graph
 from shardwise.plan.layout import Layout
 
 HF_LAYOUT = "hf"

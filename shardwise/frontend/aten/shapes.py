@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from shardwise.plan.frontend.aten.pointwise import Expansion, Operand
-from shardwise.plan.frontend.builder import Builder, Number, Tensor, Unmappable
+from shardwise.frontend.aten.pointwise import Expansion, Operand
+from shardwise.frontend.builder import Builder, Number, Tensor, Unmappable
 
 
 def same(b: Builder, x: Tensor) -> Tensor:

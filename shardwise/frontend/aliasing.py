@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from math import prod
 
 from shardwise.errors import ShardingError
-from shardwise.plan.frontend.builder import Builder, Tensor
-from shardwise.plan.frontend.program import Call, Ref
+from shardwise.frontend.builder import Builder, Tensor
+from shardwise.frontend.program import Call, Ref
 
 _ALWAYS_VIEWS = (
     "alias as_strided broadcast_to chunk detach diagonal expand expand_as mT movedim moveaxis "

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from shardwise.errors import ShardingError
-from shardwise.plan.frontend.program import (
+from shardwise.frontend.program import (
     Block,
     Call,
     Program,

@@ -15,8 +15,8 @@ from typing import Any
 
 from shardwise import dtypes
 from shardwise.errors import ShardingError
-from shardwise.plan.frontend.modules import summary, trace
-from shardwise.plan.graph import Graph
+from shardwise.frontend.modules import summary, trace
+from shardwise.graph.graph import Graph
 
 DEFAULT_BATCH = 8
 DEFAULT_SEQ = 512

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from shardwise.plan.frontend.aten.pointwise import largest
-from shardwise.plan.frontend.builder import Builder, Number, Tensor, Unmappable
+from shardwise.frontend.aten.pointwise import largest
+from shardwise.frontend.builder import Builder, Number, Tensor, Unmappable
 
 
 def unflattened(x: Tensor) -> Tensor:
