@@ -78,6 +78,21 @@ def largest_length(size: int, cuts: Cuts, mesh_sizes: Mapping[str, int]) -> int:
     return size * blocks
 
 
+def leaves_empty_shard(size: int, cuts: Cuts, mesh_sizes: Mapping[str, int]) -> bool:
+    """Whether some device holds no index. It need not be the last device.
+
+    17 under (2 devices, 4 devices) is 3, 3, 3, 0 and 2, 2, 2, 2. An unknown size gives False.
+    """
+    if size < 0:
+        return False
+    lengths = {size}
+    for cut in cuts:
+        count = piece_count((cut,), mesh_sizes)
+        # Each length gives full chunks, then at most one short chunk, then empty ones.
+        lengths = {len(_chunk(range(n), count, at)) for n in lengths for at in (0, count - 1)}
+    return 0 in lengths
+
+
 def _chunk(piece: range, count: int, index: int) -> range:
     length = -(-len(piece) // count)
     return piece[index * length : (index + 1) * length]

@@ -9,7 +9,15 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, final
 
 from shardwise import dtypes
-from shardwise.cuts import Cuts, block_count, largest_length, mesh_axes, pieces, simplified
+from shardwise.cuts import (
+    Cuts,
+    block_count,
+    largest_length,
+    leaves_empty_shard,
+    mesh_axes,
+    pieces,
+    simplified,
+)
 from shardwise.errors import ShardingError, did_you_mean
 from shardwise.memo import Memo
 
@@ -77,6 +85,12 @@ def trusted_spec(
     spec = _new(TensorSpec)
     spec._key = (shape, layout)
     return spec
+
+
+def has_empty_shard(spec: TensorSpec) -> bool:
+    """Whether some device holds no element."""
+    sizes = spec.mesh._sizes
+    return any(leaves_empty_shard(n, cuts, sizes) for n, cuts in zip(spec.shape, spec.cuts))
 
 
 @final

@@ -1,6 +1,14 @@
 """Merges the voters' shardings into one sharding per factor."""
 
-from shardwise.cuts import Cuts, block_count, is_strided, mesh_axes, piece_count, simplified
+from shardwise.cuts import (
+    Cuts,
+    block_count,
+    is_strided,
+    leaves_empty_shard,
+    mesh_axes,
+    piece_count,
+    simplified,
+)
 from shardwise.engine.compound import Sharding, Sizes, cuts_of, line_up, shares
 from shardwise.engine.factors import Factor, factors_of
 from shardwise.engine.policy import Policy
@@ -102,7 +110,7 @@ def limit(factor: Factor, cuts: Cuts, problem: Problem, policy: Policy) -> str:
     size, sizes = factor.size, problem.mesh._sizes
     if factor.even or reduction is PartialKind.AVG:
         return "needs shards of equal size" if size < 0 or size % piece_count(cuts, sizes) else ""
-    if reduction in ("max", "min") and _smallest_shard(size, cuts, sizes) == 0:
+    if reduction in ("max", "min") and leaves_empty_shard(size, cuts, sizes):
         return f"must leave no device empty, since an empty shard has no {reduction}"
     return ""
 
@@ -118,15 +126,6 @@ def _takes_strides(factor: Factor, cuts: Cuts, problem: Problem) -> bool:
     sliced += [product.dims for product in problem.products if product.sliced]
     located = [*problem.description.located, *(problem.variant.over if problem.variant else ())]
     return factor not in located and not any(factor in factors_of(dims) for dims in sliced)
-
-
-def _smallest_shard(size: int, cuts: Cuts, sizes: Sizes) -> int:
-    if size < 0:
-        return size
-    for cut in cuts:
-        count = piece_count((cut,), sizes)
-        size = max(size - (count - 1) * -(-size // count), 0)
-    return size
 
 
 def _line_up_compounds(problem: Problem, policy: Policy, sharding: Sharding, sizes: Sizes) -> None:

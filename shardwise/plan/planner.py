@@ -82,7 +82,8 @@ def make_plan(
         backward.gradients,
         annotations.causes,
     )
-    return completed(outline, warnings_of(outline, program, propagation.storage_axes))
+    warnings = warnings_of(outline, program, propagation.storage_axes, annotations.values.keys())
+    return completed(outline, warnings)
 
 
 def _run_forward(

@@ -13,7 +13,7 @@ from shardwise.plan.patterns import folded
 from shardwise.plan.program import Program, Task
 from shardwise.plan.specs import local_bytes, resolved, sharding_axes, used_axes, with_cuts
 from shardwise.plan.units import size_text
-from shardwise.spec import TensorSpec
+from shardwise.spec import TensorSpec, has_empty_shard
 
 __all__: list[str] = []
 
@@ -25,7 +25,10 @@ _STOPS_GRADIENTS = ("share_data", "share_data_")  # that is what they are for
 _AxesOf = Callable[[str], Set[str]]
 
 
-def warnings_of(outline: Outline, program: Program, storage_axes: _AxesOf) -> list[PlanWarning]:
+def warnings_of(
+    outline: Outline, program: Program, storage_axes: _AxesOf, annotated: Set[str]
+) -> list[PlanWarning]:
+    """`annotated` are the values whose sharding the layout states."""
     moves = [step for step in outline.steps if isinstance(step, Move) and step.route.collectives]
     forward = [move for move in moves if move.phase == "forward"]
     return [
@@ -36,8 +39,8 @@ def warnings_of(outline: Outline, program: Program, storage_axes: _AxesOf) -> li
         *_lost_shardings(program, forward, storage_axes),
         *_single_heads(outline, forward),
         *_gathered_outputs(program, forward),
-        *_replicated_parameters(outline),
-        *_unsharded_layers(outline),
+        *_replicated_parameters(outline, annotated),
+        *_unsharded_layers(outline, annotated),
     ]
 
 
@@ -92,7 +95,7 @@ def _empty_shards(outline: Outline) -> Iterator[PlanWarning]:
     for name, value in outline.graph.values.items():
         if value.role == "input":
             spec = outline.specs[name]
-            if 0 not in spec.shape and 0 in spec.local_shape(outline.mesh.size - 1):
+            if 0 not in spec.shape and has_empty_shard(spec):
                 message = (
                     f"{name}, {spec}, leaves some devices of {outline.mesh} with nothing; "
                     "make its sharded sizes multiples of the mesh's"
@@ -217,14 +220,19 @@ def _gathered_outputs(program: Program, moves: list[Move]) -> Iterator[PlanWarni
             yield PlanWarning("gathered_output", message, move.module, name, size)
 
 
-def _replicated_parameters(outline: Outline) -> Iterator[PlanWarning]:
-    """One warning for a parameter and its like in other layers."""
+def _replicated_parameters(outline: Outline, annotated: Set[str]) -> Iterator[PlanWarning]:
+    """Large parameters that a layout overlooks: one warning for each and its like in other layers.
+
+    A layout that shards no parameter is data parallel, and overlooks nothing.
+    """
+    values = outline.graph.values
+    specs = {name: outline.specs[name] for name in values if values[name].role == "parameter"}
+    if all(spec.is_replicated for spec in specs.values()):
+        return
     alike: dict[str, list[str]] = {}
-    for name, value in outline.graph.values.items():
-        if value.role == "parameter" and outline.mesh.size > 1:
-            spec = outline.specs[name]
-            if spec.is_replicated and local_bytes(spec) >= _LARGE_PARAMETER:
-                alike.setdefault(folded(name), []).append(name)
+    for name, spec in specs.items():
+        if spec.is_replicated and name not in annotated and local_bytes(spec) >= _LARGE_PARAMETER:
+            alike.setdefault(folded(name), []).append(name)
     for pattern, names in alike.items():
         size = sum(local_bytes(outline.specs[name]) for name in names)
         what = names[0] if len(names) == 1 else f"{pattern} ({len(names)} tensors)"
@@ -236,7 +244,7 @@ def _replicated_parameters(outline: Outline) -> Iterator[PlanWarning]:
         yield PlanWarning("replicated_parameter", message, module, names[0], size)
 
 
-def _unsharded_layers(outline: Outline) -> Iterator[PlanWarning]:
+def _unsharded_layers(outline: Outline, annotated: Set[str]) -> Iterator[PlanWarning]:
     """An axis shards some parameters but misses many, as when a layout has other layers' names."""
     values, specs = outline.graph.values.values(), outline.specs
     parameters = [value.name for value in values if value.role == "parameter"]
@@ -248,7 +256,7 @@ def _unsharded_layers(outline: Outline) -> Iterator[PlanWarning]:
     on_parameters = {axis for name in parameters for axis in used_axes(specs[name])}
     on_inputs = {axis for v in values if v.role == "input" for axis in used_axes(specs[v.name])}
     for axis in sorted(on_parameters - on_inputs):
-        missed = [name for name in weights if axis not in used_axes(specs[name])]
+        missed = [n for n in weights if n not in annotated and axis not in used_axes(specs[n])]
         size, total = sum(weights[name] for name in missed), sum(weights.values())
         if size > _LARGE_SHARE * total:
             patterns = list(dict.fromkeys(map(folded, missed)))

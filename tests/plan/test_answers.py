@@ -111,6 +111,23 @@ def test_large_replicated_weights_are_warned_of_once_for_all_layers():
     assert warning.bytes == 3 * 16 * 2**20
 
 
+def test_weights_that_the_layout_means_to_be_whole_are_not_warned_of():
+    graph, batch = mlp(2, width=1024), {"x": ["x", ...]}
+    assert not make_plan(graph, Mesh(dp=4), Layout.load("data-parallel"), train=True).warnings
+    whole = {"*.up.weight": "replicated"}
+    layout = Layout(inputs=batch, parameters=whole, fully_shard={"*.down.*": "x"})
+    assert not make_plan(graph, X, layout).warnings
+    layout = Layout(parameters=whole | {"*.down.weight": ["x", None]})
+    assert not make_plan(graph, X, layout).warnings
+
+
+def test_an_idle_device_is_warned_of_though_it_is_not_the_last():
+    graph = Graph()
+    graph.output(graph.call("tanh", graph.input("x", (17, 4))), "y")
+    layout = Layout(inputs={"x": [["dp", "tp"], None]})
+    assert only_warning(graph, layout, Mesh(dp=2, tp=4)).kind == "empty_shards"
+
+
 def test_layers_that_the_layout_misses_are_warned_of():
     graph = mlp(2)
     graph.output(linear(graph, "top", "head", graph.values[graph.outputs["y"]], 8), "logits")

@@ -2,6 +2,7 @@
 
 import math
 
+from shardwise.spec import has_empty_shard
 from shardwise.verify.reference import Move, accept_waste
 
 __all__: list[str] = []
@@ -74,7 +75,7 @@ accept_waste(
 accept_waste(
     *("max", "min", "amax", "amin", "p_norm"),
     reason="A maximum or minimum leaves no device an empty shard, which a real kernel refuses.",
-    when=lambda move: _gathers(move) and 0 in move.given.local_shape(move.given.mesh.size - 1),
+    when=lambda move: _gathers(move) and has_empty_shard(move.given),
 )
 accept_waste(
     *("adam_", "adamw_", "sgd_", "update_loss_scaling_", "check_finite_and_unscale_"),
