@@ -1,66 +1,77 @@
-"""A program written against a release keeps working, so the public surface may only grow.
+"""A program written against a release keeps working, so the public surface may only grow."""
 
-After adding to it, record the additions with `python -m tests.packaging.test_surface`.
-"""
-
-import inspect
+import json
+from collections import defaultdict
 from importlib import import_module
 from pathlib import Path
 
 import pytest
 
-RECORD = Path(__file__).with_name("surface.txt")
-NEEDS = {
-    **dict.fromkeys(("", ".ops", ".reverse", ".registry", ".engine", ".schema", ".rules"), "sys"),
-    **dict.fromkeys((".resharding", ".compat.paddle", ".plan", ".plan.report"), "sys"),
-    **dict.fromkeys((".verify", ".verify.reference", ".plan.simulation"), "numpy"),
-    **dict.fromkeys((".torch", ".plan.frontend", ".exchange.dtensor"), "torch"),
-    ".generator": "jinja2",
-    ".exchange.jax": "jax",
-    ".exchange.paddle": "paddle",
-}
+from shardwise.cli import main
+from tests.packaging import command_surface, python_surface
+from tests.packaging.record import COMMAND_LINE, describe
+
+EXTRAS = ("black", "jax", "jinja2", "numpy", "paddle", "torch", "transformers", "yaml")
+
+RELEASED = defaultdict(dict)  # by release and module, and then by name
+for record in sorted(Path(__file__).with_name("released").glob("*.jsonl")):
+    for module, name, description in map(json.loads, record.read_bytes().splitlines()):
+        RELEASED[record.stem, module][name] = description
 
 
-def parameters(value):
-    if not inspect.isfunction(value):
-        return []
-    marks = {inspect.Parameter.KEYWORD_ONLY: "="}
-    return [p.name + marks.get(p.kind, "") for p in inspect.signature(value).parameters.values()]
+def imported(module):
+    """Only a missing extra is a reason to skip."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name not in EXTRAS:
+            raise
+        pytest.skip(f"needs {error.name}")
 
 
-def surface(module_name):
-    """Each public name, with its parameters. A keyword-only one ends in "="."""
-    module = import_module(module_name)
-    # In a checkout, the generated modules are re-exported without their `__all__`.
-    names = (
-        getattr(module, "__all__", None)
-        or import_module(module_name.replace("shardwise", "generated")).__all__
-    )
-    found = {}
-    for name in names:
-        value = getattr(module, name)
-        found[f"{module_name}:{name}"] = parameters(value)
-        for member, method in vars(value).items() if inspect.isclass(value) else ():
-            if not member.startswith("_") or (member == "__init__" and inspect.isfunction(method)):
-                found[f"{module_name}:{name}.{member}"] = parameters(
-                    getattr(method, "__func__", method)
-                )
-    return found
+def breaks(release, module):
+    now = imported(module)
+    for name, old in RELEASED[release, module].items():
+        if not hasattr(now, name):
+            yield f"{name} is gone"
+            continue
+        if old["in __all__"] and name not in getattr(now, "__all__", [name]):
+            yield f"{name} has left __all__"
+        if "same as" in old:
+            other_module, other_name = old["same as"]
+            old = RELEASED[release, other_module][other_name]
+            other = getattr(imported(other_module), other_name, None)
+            if "members" in old and getattr(now, name) is not other:
+                yield f"{name} is no longer the class {other_module}.{other_name}"
+        new = describe(module.replace("generated.", "shardwise."), name)
+        yield from python_surface.breaks(name, old, new)
 
 
-@pytest.mark.parametrize("suffix", NEEDS)
-def test_nothing_public_is_removed_renamed_or_reordered(suffix):
-    pytest.importorskip(NEEDS[suffix])
-    now = surface(f"shardwise{suffix}")
-    lines = [line.split() for line in RECORD.read_text(encoding="utf-8").splitlines()]
-    recorded = {name: words for name, *words in lines if name.startswith(f"shardwise{suffix}:")}
-    assert recorded
-    for name, words in recorded.items():
-        positional = [word for word in words if not word.endswith("=")]
-        assert now[name][: len(positional)] == positional, name
-        assert set(words) <= set(now[name]), name
+@pytest.mark.parametrize(("release", "module"), [key for key in RELEASED if key[1] != COMMAND_LINE])
+def test_a_released_module_gives_what_it_gave(release, module):
+    assert list(breaks(release, module)) == []
 
 
-if __name__ == "__main__":
-    everything = {k: v for suffix in NEEDS for k, v in surface(f"shardwise{suffix}").items()}
-    RECORD.write_text("".join(" ".join([k, *v]) + "\n" for k, v in sorted(everything.items())))
+@pytest.mark.parametrize(
+    ("release", "command"),
+    [(key[0], command) for key in RELEASED if key[1] == COMMAND_LINE for command in RELEASED[key]],
+)
+def test_a_released_command_line_means_what_it_meant(release, command):
+    old = RELEASED[release, COMMAND_LINE][command]
+    assert list(command_surface.breaks(main, command.split(), old)) == []
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda patch: patch.delattr("shardwise.plan.model.Move"), "Move is gone"),
+        (lambda patch: patch.setattr("shardwise.plan.model.__all__", []), "Move has left __all__"),
+        (
+            lambda patch: patch.setattr("shardwise.plan.model.Move", type("Move", (), {})),
+            "Move is no longer the class shardwise.plan.Move",
+        ),
+    ],
+)
+def test_the_guard_sees_a_name_go(change, message, monkeypatch):
+    change(monkeypatch)
+    assert message in breaks("7feb0df", "shardwise.plan.model")
