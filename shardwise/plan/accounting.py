@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from shardwise.graph.graph import Graph, names_in
+from shardwise.graph.graph import Graph
 from shardwise.mesh import Mesh
 from shardwise.plan.choice import exchange_steps
-from shardwise.plan.model import Collective, Compute, Memory, Move, Plan, PlanWarning, Step
+from shardwise.plan.liveness import last_uses
+from shardwise.plan.model import Collective, Memory, Plan, PlanWarning
 from shardwise.plan.specs import local_bytes
+from shardwise.plan.steps import Compute, Move, Step, reads, writes
 from shardwise.resharding import Link
 from shardwise.resharding import Step as Transfer
 from shardwise.spec import TensorSpec
@@ -54,31 +56,6 @@ def completed(outline: Outline, warnings: Sequence[PlanWarning]) -> Plan:
     )
 
 
-def reads(step: Step) -> list[str]:
-    """The tensors whose data a step needs."""
-    if isinstance(step, Move):
-        return [step.source]
-    slots = step.inputs
-    if step.unread:
-        slots = {name: slot for name, slot in slots.items() if name not in step.unread}
-    return list(filter(None, names_in(slots)))
-
-
-def writes(step: Step) -> list[str]:
-    return [step.target] if isinstance(step, Move) else list(filter(None, names_in(step.outputs)))
-
-
-def by_tensor(step: Compute, outputs: Mapping[str, Any]) -> dict[str, Any]:
-    """What an op gave for its outputs, under the names of the tensors that the step writes."""
-    named = {}
-    for output, slot in step.outputs.items():
-        if isinstance(slot, str):
-            named[slot] = outputs[output]
-        elif slot:
-            named.update({name: item for name, item in zip(slot, outputs[output]) if name})
-    return named
-
-
 def value_of(tensor: str) -> str:
     """The graph's value that a tensor is, or is a copy or a gradient of."""
     return tensor.partition("#")[0]
@@ -111,15 +88,7 @@ def _releases(outline: Outline, flows: _Flows) -> tuple[tuple[str, ...], ...]:
     kept = {name for name, value in outline.graph.values.items() if value.role != "activation"}
     for results in outline.outputs, outline.updates, outline.gradients:
         kept.update(results.values())
-    releases = []
-    for read, written in reversed(flows):
-        last = []
-        for name in read + written:
-            if name not in kept:
-                kept.add(name)
-                last.append(name)
-        releases.append(tuple(last))
-    return tuple(reversed(releases))
+    return last_uses(flows, kept)
 
 
 def _memory(outline: Outline, flows: _Flows, releases: Sequence[Sequence[str]]) -> Memory:

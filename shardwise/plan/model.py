@@ -5,51 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
-from typing import Any, Literal, NamedTuple
+from typing import NamedTuple
 
-from shardwise.engine import Registry, Result
-from shardwise.graph.graph import Graph, Slot
+from shardwise.engine import Registry
+from shardwise.graph.graph import Graph
 from shardwise.mesh import Mesh
-from shardwise.resharding import Link, Resharding
+from shardwise.plan.steps import Compute, Move, Phase, Step
+from shardwise.resharding import Link
 from shardwise.spec import TensorSpec
 
 __all__ = ["Collective", "Compute", "Memory", "Move", "Plan", "PlanWarning", "Step"]
-
-Phase = Literal["forward", "backward"]
-
-
-class Compute(NamedTuple):
-    """Each device runs `result.local(device)` on its shards of `inputs`.
-
-    An opaque node has no `result`, and runs on whole tensors. Its backward step reads the lists
-    "inputs" and "output_grads", and writes "input_grads"; "" stands for a gradient that is absent.
-    """
-
-    phase: Phase
-    module: str
-    node: str  # the graph's node that this runs, or is the gradient of; "" if the plan added it
-    op: str
-    inputs: Mapping[str, Slot]  # tensors laid out as `result.inputs` says, but for `unread`
-    attributes: Mapping[str, Any]
-    outputs: Mapping[str, Slot]  # None, or "" in a list, for an output that nothing needs
-    result: Result[Any, Any] | None
-    # Arguments that may be gone: use any tensor of the local shape that `result.inputs` has.
-    unread: frozenset[str] = frozenset()
-
-
-class Move(NamedTuple):
-    """Makes `target`, a copy of `source` in another layout."""
-
-    phase: Phase
-    module: str
-    source: str
-    target: str
-    route: Resharding
-    reason: str  # who needs the copy, in words
-    node: str = ""  # the graph's node that needs it, if one does
-
-
-Step = Compute | Move
 
 
 class Collective(NamedTuple):

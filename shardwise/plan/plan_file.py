@@ -14,9 +14,10 @@ from shardwise.files import FilePath, decoded, encoded, reading, typed, write_do
 from shardwise.graph.graph import Graph, map_slot
 from shardwise.graph.graph_file import graph_document, graph_from, in_order
 from shardwise.mesh import Mesh
-from shardwise.plan.accounting import OPTIMIZER_STATES, Outline, completed, reads, writes
+from shardwise.plan.accounting import OPTIMIZER_STATES, Outline, completed
 from shardwise.plan.calls import POLICY
 from shardwise.plan.model import Compute, Move, Plan, PlanWarning, Step
+from shardwise.plan.steps import reads, writes
 from shardwise.resharding import Link, Resharding, make_step
 from shardwise.spec import TensorSpec
 

@@ -5,7 +5,7 @@ from itertools import takewhile
 
 from shardwise.plan.calls import Answer, Call, filled
 from shardwise.plan.choice import Chooser
-from shardwise.plan.model import Compute, Move, Phase, Step
+from shardwise.plan.steps import Compute, Move, Phase, Step
 from shardwise.resharding import reshard
 from shardwise.spec import TensorSpec
 

@@ -9,9 +9,11 @@ from numpy.typing import ArrayLike
 
 from shardwise.errors import ShardingError, did_you_mean
 from shardwise.graph.graph import map_slot, names_in
-from shardwise.plan.accounting import by_tensor
-from shardwise.plan.model import Compute, Move, Plan
+from shardwise.plan.interpreter import Interpreter
+from shardwise.plan.model import Plan
+from shardwise.plan.steps import Compute, Move, by_tensor
 from shardwise.resharding.simulation import perform
+from shardwise.spec import TensorSpec
 from shardwise.verify import assemble, run_on_shards, split
 from shardwise.verify.reference import find_reference
 from shardwise.verify.samples import Array, numpy_type
@@ -44,15 +46,9 @@ def simulate(
     ones where left out. Random ops draw from `seed`, and draw the same on any mesh.
     """
     held = _given(plan, arrays, output_grads or {})
-    for step, released in zip(plan.steps, plan.releases):
-        if isinstance(step, Move):
-            held[step.target] = perform(step.route.steps, held[step.source])
-        elif step.result is None or find_reference(step.op) is None:
-            held.update(_run_opaque(plan, step, held, opaque))
-        else:
-            held.update(_run(plan, step, held, seed))
-        for name in released:
-            del held[name]
+    interpreter, backend = Interpreter(plan), _NumPyBackend(plan, opaque, seed)
+    interpreter.forward(backend, held)
+    interpreter.backward(backend, held)
     outputs, gradients, updates = (
         {key: assemble(held[name], plan.specs[name]) for key, name in names.items()}
         for names in (plan.outputs, plan.gradients, plan.updates)
@@ -89,40 +85,50 @@ def _given(
     return held
 
 
-def _run(
-    plan: Plan, step: Compute, held: Mapping[str, list[Array]], seed: int
-) -> dict[str, list[Array]]:
-    assert step.result is not None
-    inputs = {}
-    for name, slot in step.inputs.items():
-        if name in step.unread:
-            inputs[name] = map_slot(
-                lambda spec: split(
-                    np.zeros(spec.shape, numpy_type(spec.dtype)), spec.replace(partial=())
-                ),
-                step.result.inputs[name],
+class _NumPyBackend:
+    """A tensor is the list of every device's shard."""
+
+    def __init__(self, plan: Plan, opaque: Opaque | None, seed: int) -> None:
+        self._plan, self._opaque, self._seed = plan, opaque, seed
+
+    def move(self, step: Move, source: list[Array]) -> list[Array]:
+        return perform(step.route.steps, source)
+
+    def compute(self, step: Compute, inputs: Mapping[str, Any]) -> Mapping[str, Any]:
+        assert step.result is not None
+        if find_reference(step.op) is None:
+            return self.opaque(step, inputs)
+        unread = {name: map_slot(_zeros, step.result.inputs[name]) for name in step.unread}
+        drawn = step.result.noise
+        generator = np.random.default_rng([self._seed, crc32(step.node.encode())])
+        noise = None if drawn is None else generator.random(drawn.shape)
+        op = self._plan.graph.op(step.op)
+        with np.errstate(all="ignore"):  # models count on log(0) and the like, as frameworks allow
+            return run_on_shards(op, step.result, {**inputs, **unread}, noise)
+
+    def opaque(self, step: Compute, inputs: Mapping[str, Any]) -> Mapping[str, Any]:
+        if self._opaque is None:
+            raise ShardingError(
+                f"simulate: {step.op} in {step.module or 'the model'} has no NumPy reference; "
+                "give a function that runs it, as opaque="
             )
-        else:
-            inputs[name] = map_slot(held.__getitem__, slot)
-    drawn = step.result.noise
-    generator = np.random.default_rng([seed, crc32(step.node.encode())])
-    noise = None if drawn is None else generator.random(drawn.shape)
-    with np.errstate(all="ignore"):  # models count on log(0) and the like, as frameworks allow
-        outputs = run_on_shards(plan.graph.op(step.op), step.result, inputs, noise)
-    return by_tensor(step, outputs)
+        specs = self._plan.specs
+        unread = filter(None, names_in({key: step.inputs[key] for key in step.unread}))
+        held = {name: _zeros(specs[name]) for name in unread}
+        held |= by_tensor({key: step.inputs[key] for key in inputs}, inputs)
+        whole = {
+            argument: map_slot(
+                lambda name: assemble(held[name], specs[name]) if name else None, slot
+            )
+            for argument, slot in step.inputs.items()
+        }
+        results = dict(zip(names_in(step.outputs), self._opaque(step, whole), strict=True))
+        return {
+            output: map_slot(lambda name: split(results[name], specs[name]) if name else None, slot)
+            for output, slot in step.outputs.items()
+        }
 
 
-def _run_opaque(
-    plan: Plan, step: Compute, held: Mapping[str, list[Array]], opaque: Opaque | None
-) -> dict[str, list[Array]]:
-    if opaque is None:
-        raise ShardingError(
-            f"simulate: {step.op} in {step.module or 'the model'} has no NumPy reference; "
-            "give a function that runs it, as opaque="
-        )
-    inputs = {
-        name: map_slot(lambda item: assemble(held[item], plan.specs[item]) if item else None, slot)
-        for name, slot in step.inputs.items()
-    }
-    results = zip(names_in(step.outputs), opaque(step, inputs), strict=True)
-    return {name: split(array, plan.specs[name]) for name, array in results if name}
+def _zeros(spec: TensorSpec) -> list[Array]:
+    """What stands in for a tensor of which only the shape counts."""
+    return split(np.zeros(spec.shape, numpy_type(spec.dtype)), spec.replace(partial=()))

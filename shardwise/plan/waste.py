@@ -7,11 +7,12 @@ from math import gcd, prod
 from shardwise import dtypes
 from shardwise.cuts import mesh_axes
 from shardwise.graph.graph import names_in
-from shardwise.plan.accounting import Outline, reads, value_of
+from shardwise.plan.accounting import Outline, value_of
 from shardwise.plan.model import Compute, Move, PlanWarning
 from shardwise.plan.patterns import folded
 from shardwise.plan.program import Program, Task
 from shardwise.plan.specs import local_bytes, resolved, sharding_axes, used_axes, with_cuts
+from shardwise.plan.steps import reads
 from shardwise.plan.units import size_text
 from shardwise.spec import TensorSpec, has_empty_shard
 

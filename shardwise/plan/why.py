@@ -4,10 +4,11 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 
 from shardwise.errors import ShardingError
-from shardwise.plan.accounting import reads, value_of, writes
+from shardwise.plan.accounting import value_of
 from shardwise.plan.model import Compute, Move, Plan, Step
 from shardwise.plan.patterns import matching, suggestion
 from shardwise.plan.specs import used_axes
+from shardwise.plan.steps import reads, writes
 from shardwise.plan.units import size_text
 
 __all__: list[str] = []

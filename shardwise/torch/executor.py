@@ -10,7 +10,7 @@ from torch import Tensor
 from shardwise.frontend.opaque import run_opaque
 from shardwise.graph.graph import map_slot
 from shardwise.plan import Compute, Move, Plan
-from shardwise.plan.accounting import by_tensor, reads, writes
+from shardwise.plan.steps import by_tensor, reads, writes
 from shardwise.spec import TensorSpec
 from shardwise.torch.communicator import Communicator
 from shardwise.torch.local_op import LocalOp
@@ -77,7 +77,7 @@ class Executor:
         else:
             noise = op.noise and self._noise(op.noise, _mixed(seed, step.node))
             made = op(inputs, self.communicator.all_reduce, noise)
-        return by_tensor(step, made)
+        return by_tensor(step.outputs, made)
 
     def _noise(self, spec: TensorSpec, seed: int) -> Tensor:
         """Ranks that hold the same shard draw the same numbers, and all others their own."""
