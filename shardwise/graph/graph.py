@@ -80,6 +80,7 @@ class Graph:
         self._loss: str | None = None
         self._scope = ""
         self._counts: dict[str, int] = {}
+        self._is_checked = True  # against the ops as they are now, which a loaded graph may not be
 
     @property
     def values(self) -> Mapping[str, Value]:

@@ -1,13 +1,13 @@
-"""A graph as JSON."""
+"""A graph as JSON. It is read as it was saved, whatever has become of its ops since."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from shardwise.engine import Registry
 from shardwise.errors import ShardingError
 from shardwise.files import FilePath, decoded, encoded, reading, typed, write_document
-from shardwise.graph.graph import Graph, Node, Slot, Value, names_in
-from shardwise.schema import Argument, Output
+from shardwise.graph.graph import Graph, Node, Slot, Value, map_slot, names_in
+from shardwise.graph.renewal import WrongShapeError, renewed
 
 __all__: list[str] = []
 
@@ -20,7 +20,14 @@ def save_graph(graph: Graph, path: FilePath) -> None:
 
 def load_graph(path: FilePath, registry: Registry | None) -> Graph:
     with reading(path, "graph", _VERSION) as document:
-        return graph_from(document, registry)
+        graph = graph_from(document, registry)
+        try:
+            renewed(graph)
+        except WrongShapeError:
+            raise
+        except ShardingError:
+            pass  # an op has changed or is missing, which only planning needs to refuse
+        return graph
 
 
 def graph_document(graph: Graph) -> dict[str, Any]:
@@ -37,8 +44,9 @@ def graph_document(graph: Graph) -> dict[str, Any]:
 
 
 def graph_from(document: dict[str, Any], registry: Registry | None) -> Graph:
-    """Build the graph again, through the checks that it passed when it was first built."""
+    """Build the graph again, and check that it holds together. No rule is asked."""
     graph = Graph(typed(document["name"], str, "name"), registry=registry)
+    graph._is_checked = False
     graph.metadata = decoded(typed(document["metadata"], dict, "metadata"), list)
     values = [_value(entry) for entry in typed(document["values"], list, "values")]
     computed = {value.name: value for value in values if value.role == "activation"}
@@ -48,14 +56,14 @@ def graph_from(document: dict[str, Any], registry: Registry | None) -> Graph:
     for alias, name in document["aliases"].items():
         graph.tie(alias, name)
     for entry in typed(document["nodes"], list, "nodes"):
-        node = _node(entry)
+        node = _node(entry, graph)
         try:
-            outputs = node.outputs
-            if not node.is_opaque:
-                outputs = in_order(outputs, graph.op(node.op).schema.outputs)
-            _replay(graph, node, [computed[name] for name in names_in(outputs)])
+            _append(graph, node, computed)
         except (ShardingError, TypeError) as error:
             raise ShardingError(f"node {node.name!r}: {str(error).rstrip('.')}") from None
+    if unmade := computed.keys() - graph.values.keys():
+        raise ShardingError(f"no node makes the value {min(unmade)!r}")
+    graph._values = {value.name: graph.values[value.name] for value in values}  # as saved
     for label, name in document["outputs"].items():
         graph.output(name, label, loss=name == document["loss"])
     if graph.loss != document["loss"]:
@@ -65,9 +73,23 @@ def graph_from(document: dict[str, Any], registry: Registry | None) -> Graph:
     return graph
 
 
-def in_order(slots: Mapping[str, Slot], fields: Iterable[Argument | Output]) -> dict[str, Slot]:
-    """Slots in the op's order, which a JSON object need not keep."""
-    return {field.name: slots[field.name] for field in fields}
+def slots_from(entry: dict[str, Any], graph: Graph) -> list[dict[str, Slot]]:
+    """The inputs and outputs of a node or step, in the op's order, which JSON need not keep."""
+    try:
+        schema = graph.op(entry["op"]).schema
+        orders = [each.name for each in schema.args], [each.name for each in schema.outputs]
+    except ShardingError:
+        orders = [], []
+    sides = []
+    for side, order in zip(("inputs", "outputs"), orders):
+        slots = typed(entry[side], dict, side)
+        sides.append(
+            {
+                name: map_slot(lambda item: typed(item, str, "a tensor's name"), slots[name])
+                for name in [*filter(slots.__contains__, order), *slots]
+            }
+        )
+    return sides
 
 
 def _value(entry: dict[str, Any]) -> Value:
@@ -82,31 +104,19 @@ def _value(entry: dict[str, Any]) -> Value:
     )
 
 
-def _node(entry: dict[str, Any]) -> Node:
+def _node(entry: dict[str, Any], graph: Graph) -> Node:
     name, op, module, origin = (typed(entry[k], str, k) for k in ("name", "op", "module", "origin"))
-    inputs, attributes, outputs = (
-        decoded(typed(entry[key], dict, key)) for key in ("inputs", "attributes", "outputs")
-    )
+    inputs, outputs = slots_from(entry, graph)
+    attributes = decoded(typed(entry["attributes"], dict, "attributes"))
     is_opaque = typed(entry["is_opaque"], bool, "is_opaque")
+    forms = [(key, type(slot)) for key, slot in (*inputs.items(), *outputs.items())]
+    if is_opaque and forms != [("inputs", tuple), ("outputs", tuple)]:
+        raise ShardingError(f"the opaque node {name!r} lacks its lists of inputs and outputs")
     return Node(name, op, inputs, attributes, outputs, module, origin, is_opaque)
 
 
-def _replay(graph: Graph, node: Node, made: list[Value]) -> None:
-    results = [(value.shape, value.dtype) for value in made]
-    with graph.module(node.module):
-        if node.is_opaque:
-            inputs = names_in(node.inputs)
-            graph.opaque(
-                node.op,
-                inputs,
-                results,
-                attributes=node.attributes,
-                name=node.name,
-                origin=node.origin,
-            )
-        else:
-            keywords = {**node.inputs, **node.attributes}
-            graph.add(node.op, (), keywords, name=node.name, origin=node.origin, results=results)
-    for value in made:
-        if graph.values.get(value.name) != value:
-            raise ShardingError(f"it does not give the value {value.name!r}")
+def _append(graph: Graph, node: Node, computed: Mapping[str, Value]) -> None:
+    graph._node_name(node.name, node.op)
+    for name in names_in(node.inputs):
+        graph._value(name)
+    graph._append(node, [computed[name] for name in names_in(node.outputs)])

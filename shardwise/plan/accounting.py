@@ -46,7 +46,7 @@ class Outline(NamedTuple):
 
 def completed(outline: Outline, warnings: Sequence[PlanWarning]) -> Plan:
     flows = [(reads(step), writes(step)) for step in outline.steps]
-    releases = _releases(outline, flows)
+    releases = releases_of(outline, flows)
     return Plan(
         **outline._asdict(),
         releases=releases,
@@ -84,7 +84,7 @@ def _collectives(outline: Outline) -> Iterator[Collective]:
 _Flows = Sequence[tuple[list[str], list[str]]]  # what each step reads and writes
 
 
-def _releases(outline: Outline, flows: _Flows) -> tuple[tuple[str, ...], ...]:
+def releases_of(outline: Outline, flows: _Flows) -> tuple[tuple[str, ...], ...]:
     kept = {name for name, value in outline.graph.values.items() if value.role != "activation"}
     for results in outline.outputs, outline.updates, outline.gradients:
         kept.update(results.values())

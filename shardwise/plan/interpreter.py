@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeVar
 from shardwise.graph.graph import map_slot
 from shardwise.plan.liveness import last_uses
 from shardwise.plan.model import Plan
+from shardwise.plan.saved_result import runnable
 from shardwise.plan.steps import Compute, Move, by_tensor, reads, writes
 
 __all__ = ["Backend", "Interpreter"]
@@ -35,7 +36,7 @@ class Interpreter:
     """`held` has the tensors by the plan's names. A phase adds to it, and drops from it."""
 
     def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+        self.plan = runnable(plan)
         count = sum(step.phase == "forward" for step in plan.steps)
         self.forward_steps, self.backward_steps = range(count), range(count, len(plan.steps))
 

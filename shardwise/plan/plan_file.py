@@ -1,23 +1,25 @@
 """A plan as JSON.
 
-The file has the graph and every step, so a loaded plan is whole. Its collectives and memory are
-there for other programs: loading counts them again from the steps.
+A plan is read as it was saved, with its own collectives and memory, whatever the rules and the
+accounting say now. Loading checks only that the file agrees with itself.
 """
 
-from collections.abc import Callable
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-from shardwise.engine import Registry, Result
+from shardwise.engine import Registry, Result, Tensors
 from shardwise.errors import ShardingError
 from shardwise.files import FilePath, decoded, encoded, reading, typed, write_document
 from shardwise.graph.graph import Graph, map_slot
-from shardwise.graph.graph_file import graph_document, graph_from, in_order
+from shardwise.graph.graph_file import graph_document, graph_from, slots_from
 from shardwise.mesh import Mesh
-from shardwise.plan.accounting import OPTIMIZER_STATES, Outline, completed
-from shardwise.plan.calls import POLICY
-from shardwise.plan.model import Compute, Move, Plan, PlanWarning, Step
-from shardwise.plan.steps import reads, writes
+from shardwise.plan.accounting import OPTIMIZER_STATES, Outline, releases_of, value_of
+from shardwise.plan.model import Collective, Memory, Plan, PlanWarning
+from shardwise.plan.saved_result import layout_of, result_of
+from shardwise.plan.steps import Compute, Move, Step, by_tensor, reads, writes
 from shardwise.resharding import Link, Resharding, make_step
 from shardwise.spec import TensorSpec
 
@@ -25,6 +27,7 @@ __all__: list[str] = []
 
 _VERSION = 1
 _NAME_MAPS = ("outputs", "updates", "seeds", "gradients")
+_PAYLOADS = ("activation", "parameter", "activation_gradient", "parameter_gradient")
 
 
 def save_plan(plan: Plan, path: FilePath) -> None:
@@ -71,9 +74,9 @@ def load_plan(path: FilePath, registry: Registry | None) -> Plan:
         axes = sorted(document["mesh"], key=document["mesh_order"].index)
         mesh = Mesh({axis: document["mesh"][axis] for axis in axes}, document["device_ids"])
         links = {axis: Link(**decoded(link)) for axis, link in document["links"].items()}
-        reader = _StepReader(graph, mesh, links, document["specs"])
         if document["optimizer"] not in OPTIMIZER_STATES:
             raise ShardingError(f"there is no optimizer {document['optimizer']!r}")
+        reader = _StepReader(graph, mesh, links, document["specs"])
         outline = Outline(
             graph,
             mesh,
@@ -84,8 +87,18 @@ def load_plan(path: FilePath, registry: Registry | None) -> Plan:
             reader.specs,
             *[_texts(document[key], key) for key in (*_NAME_MAPS, "causes")],
         )
-        _check_order(outline)
-        return completed(outline, [_warning(entry) for entry in document["warnings"]])
+        flows = [(reads(step), writes(step)) for step in outline.steps]
+        _check_tensors(outline, flows)
+        entries = typed(document["collectives"], list, "collectives")
+        collectives = tuple([_collective(entry, outline) for entry in entries])
+        steps = reader.completed(outline.steps, document["steps"], collectives)
+        return Plan(
+            **outline._replace(steps=steps)._asdict(),
+            releases=releases_of(outline, flows),
+            collectives=collectives,
+            memory=_memory(document["memory"], len(steps)),
+            warnings=tuple(map(_warning, typed(document["warnings"], list, "warnings"))),
+        )
 
 
 class _StepReader:
@@ -95,22 +108,37 @@ class _StepReader:
         self._results: dict[str, Result[Any, Any]] = {}
 
     def step(self, fields: dict[str, Any]) -> Step:
+        """A step without its result, and without the costs of its route."""
         if fields["phase"] not in ("forward", "backward"):
             raise ShardingError(f"a step's phase is {fields['phase']!r}")
         for key in "module", "node", "reason" if "route" in fields else "op":
             typed(fields[key], str, key)
         if "route" in fields:
             return Move(**fields)._replace(route=self._route(fields))
-        step = Compute(**decoded(fields))
-        step = step._replace(unread=frozenset(step.unread))
-        if fields["result"] is None:
-            return step
-        schema = self._graph.op(step.op).schema
-        return step._replace(
-            inputs=in_order(step.inputs, [each for each in schema.args if each.is_tensor]),
-            outputs=in_order(step.outputs, schema.outputs),
-            result=self._result(step, fields["result"]),
+        inputs, outputs = slots_from(fields, self._graph)
+        return Compute(**fields)._replace(
+            inputs=inputs,
+            attributes=decoded(typed(fields["attributes"], dict, "attributes")),
+            outputs=outputs,
+            result=None,
+            unread=frozenset(typed(fields["unread"], list, "unread")),
         )
+
+    def completed(
+        self, steps: Sequence[Step], entries: list[Any], collectives: Sequence[Collective]
+    ) -> tuple[Step, ...]:
+        by_step = defaultdict(list)
+        for collective in collectives:
+            by_step[collective.step].append(collective)
+        done: list[Step] = []
+        for at, (step, fields) in enumerate(zip(steps, entries)):
+            if isinstance(step, Move):
+                done.append(step._replace(route=_priced(step, by_step[at])))
+            elif fields["result"] is None:
+                done.append(step)
+            else:
+                done.append(step._replace(result=self._result(step, fields["result"], by_step[at])))
+        return tuple(done)
 
     def _route(self, fields: dict[str, Any]) -> Resharding:
         source = spec = self.specs[fields["source"]]
@@ -122,24 +150,83 @@ class _StepReader:
             raise ShardingError(f"the steps to {fields['target']} do not end in its layout")
         return Resharding(source, spec, tuple(parts))
 
-    def _result(self, step: Compute, saved: dict[str, Any]) -> Result[Any, Any]:
-        """Ask the rule again, and make sure that it still answers as it did."""
-        key = repr((step.op, step.attributes, saved))
+    def _result(
+        self, step: Compute, saved: dict[str, Any], inside: list[Collective]
+    ) -> Result[Any, Any]:
+        exchanges = tuple([collective.mesh_axes for collective in inside])
+        written = [name for name, slot in step.outputs.items() if slot]
+        key = repr((step.op, step.attributes, saved, exchanges, sorted(step.unread), written))
         if key not in self._results:
-            op = self._graph.op(step.op)
             inputs, outputs = (
-                {name: map_slot(self._parse, slot) for name, slot in saved[side].items()}
-                for side in ("inputs", "outputs")
+                Tensors(
+                    (name, map_slot(self._spec, saved[side][name]))
+                    for name in [*slots, *saved[side]]
+                )
+                for side, slots in (("inputs", step.inputs), ("outputs", step.outputs))
             )
-            result = op.infer(op.bind(**inputs, **step.attributes), self._mesh, POLICY)
-            if (result.inputs._asdict(), result.outputs._asdict()) != (inputs, outputs):
-                raise ShardingError(f"the rule of {step.op} gives other layouts than those saved")
-            self._results[key] = result
+            self._results[key] = result_of(
+                step, inputs, outputs, exchanges, self._graph, self._mesh
+            )
         result = self._results[key]
         for name, slot in step.inputs.items():
             if name not in step.unread and map_slot(self.specs.get, slot) != result.inputs[name]:
                 raise ShardingError(f"{step.op} is not given {name} in the layout that it needs")
+        for name, spec in by_tensor(step.outputs, result.outputs._asdict()).items():
+            if layout_of(spec) != layout_of(self.specs[name]):
+                raise ShardingError(f"{step.op} does not make {name} in the layout that it has")
         return result
+
+    def _spec(self, text: str) -> TensorSpec:
+        return self._parse(typed(text, str, "a layout"))
+
+
+def _priced(move: Move, collectives: Sequence[Collective]) -> Resharding:
+    """The route with the bytes and seconds that were saved."""
+    listed = [(each.kind, each.mesh_axes) for each in collectives]
+    if listed != [(part.kind, part.mesh_axes) for part in move.route.collectives]:
+        raise ShardingError(f"the collectives listed for {move.target} are not those of its steps")
+    costs = iter(collectives)
+    parts = []
+    for part in move.route.steps:
+        if part.is_collective:
+            saved = next(costs)
+            part = part._replace(bytes=saved.bytes, time=saved.seconds)
+        parts.append(part)
+    return move.route._replace(steps=tuple(parts))
+
+
+def _collective(entry: dict[str, Any], outline: Outline) -> Collective:
+    found = Collective(**entry)
+    axes = tuple(typed(found.mesh_axes, list, "a collective's mesh_axes"))
+    step = outline.steps[_count(found.step, "a collective's step")]
+    _count(found.bytes, "a collective's bytes")
+    is_sound = (
+        (found.phase, found.module) == (step.phase, step.module)
+        and found.tensor in writes(step)
+        and (isinstance(step, Move) or found.kind == "all_reduce")
+        and found.payload in _PAYLOADS
+        and axes
+        and set(axes) <= set(outline.mesh.names)
+        and 0 <= found.seconds < math.inf
+    )
+    if not is_sound:
+        raise ShardingError(f"a collective does not fit step {found.step}")
+    return found._replace(mesh_axes=axes)
+
+
+def _memory(entry: dict[str, Any], steps: int) -> Memory:
+    timeline = tuple(typed(entry["timeline"], list, "the memory's timeline"))
+    for size in *timeline, *(entry[key] for key in entry.keys() - {"timeline"}):
+        _count(size, "a size in memory")
+    if len(timeline) != max(steps, 1) or max(timeline) != entry["peak"]:
+        raise ShardingError("the memory's timeline does not fit its peak, or the steps")
+    return Memory(**entry)._replace(timeline=timeline)
+
+
+def _count(value: Any, what: str) -> int:
+    if type(value) is not int or value < 0:
+        raise ShardingError(f"{what} is {value!r:.60}, not a count")
+    return value
 
 
 def _texts(mapping: Any, what: str) -> dict[str, str]:
@@ -152,14 +239,16 @@ def _warning(entry: dict[str, Any]) -> PlanWarning:
     return PlanWarning(**entry)
 
 
-def _check_order(outline: Outline) -> None:
-    """Each tensor must be given or made before it is read."""
+def _check_tensors(outline: Outline, flows: Sequence[tuple[list[str], list[str]]]) -> None:
+    """Each tensor must be given or made before it is read, and have its value's shape."""
     values = outline.graph.values
     made = {name for name, value in values.items() if value.role != "activation"}
     made.update(outline.seeds.values())
     results = [*outline.outputs.values(), *outline.updates.values(), *outline.gradients.values()]
-    flows = [(reads(step), writes(step)) for step in outline.steps]
     for read, written in [*flows, (results, [])]:
         if missing := [name for name in read if name not in made]:
             raise ShardingError(f"no step makes {missing[0]!r} before it is needed")
         made.update(written)
+    for name in made.union(outline.specs, outline.gradients):
+        if outline.specs[name].shape != values[value_of(name)].shape:
+            raise ShardingError(f"{name} does not have the shape that the graph gives it")

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from shardwise.errors import ShardingError, did_you_mean
 from shardwise.graph.graph import Graph
+from shardwise.graph.renewal import renewed
 from shardwise.mesh import Mesh
 from shardwise.plan.accounting import OPTIMIZER_STATES, Outline, completed
 from shardwise.plan.annotations import Annotations
@@ -47,6 +48,7 @@ def make_plan(
             + did_you_mean(optimizer, OPTIMIZER_STATES)
         )
     links_in_mesh_order(mesh, links)  # refuses bad links, even if nothing is sent
+    graph = renewed(graph)
     annotations = Annotations(layout, graph, mesh)
     program = Program(graph, mesh, train)
     schedule = Schedule(Chooser(links or None))

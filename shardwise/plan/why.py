@@ -7,6 +7,7 @@ from shardwise.errors import ShardingError
 from shardwise.plan.accounting import value_of
 from shardwise.plan.model import Compute, Move, Plan, Step
 from shardwise.plan.patterns import matching, suggestion
+from shardwise.plan.saved_result import SavedResult
 from shardwise.plan.specs import used_axes
 from shardwise.plan.steps import reads, writes
 from shardwise.plan.units import size_text
@@ -117,8 +118,11 @@ class _Trace:
             kinds = ", ".join(part.kind for part in step.route.steps)
             return f"moved from {step.source} ({kinds}): {step.reason}"
         if step is not None:
-            rule = step.result and plan.graph.op(step.op).rule
-            by = f"the rule {rule}" if rule else "no rule, and so replicated"
+            if isinstance(step.result, SavedResult):
+                by = "the layouts that were saved"
+            else:
+                rule = step.result and plan.graph.op(step.op).rule
+                by = f"the rule {rule}" if rule else "no rule, and so replicated"
             return f"made by {step.op} in {step.module or 'the model'}, with {by}"
         if name in plan.seeds.values():
             return "given to the backward phase, laid out as its output is"

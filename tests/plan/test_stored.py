@@ -1,7 +1,8 @@
 """Files of version 1, which every later release must read. Never write them again: add new ones.
 
-The graph is an imported module with a tied weight, a buffer, a constant and an op without a rule.
-The plan is its training step under the layout.
+graph-1 is an imported module with a tied weight, a buffer, a constant and an op without a rule, and
+plan-1 is its training step under layout-1. The other plans, all saved by release 7feb0df, have ops
+without a rule, a package's own ops, and fewer key/value heads than devices (alone, and in a Llama).
 """
 
 import json
@@ -11,6 +12,7 @@ import pytest
 
 from shardwise import Mesh
 from shardwise.plan import Graph, Layout, Plan, make_plan
+from shardwise.plan.report import html_report, text_report
 from tests.plan.helpers import assert_runs_as_on_one_device
 
 STORED = Path(__file__).with_name("stored")
@@ -28,10 +30,38 @@ def assert_contains(new, old):
         assert new == (pytest.approx(old) if isinstance(old, float) else old)
 
 
-@pytest.mark.parametrize(("kind", "name"), [(Graph, "graph-1.json"), (Plan, "plan-1.json")])
-def test_a_stored_file_loads_whole(kind, name, tmp_path):
-    kind.load(STORED / name).save(tmp_path / name)
+def assert_opens_whole(path, folder, registry=None):
+    plan, stored = Plan.load(path, registry=registry), json.loads(path.read_text())
+    assert {name: str(spec) for name, spec in plan.specs.items()} == stored["specs"]
+    assert plan.memory.peak == stored["memory"]["peak"]
+    for number, collective in enumerate(stored["collectives"]):
+        assert collective["kind"] in plan.why(number)
+    for name in list(plan.specs)[-40:]:
+        assert stored["specs"][name] in plan.why(name)
+    for report in text_report(plan), html_report(plan):
+        assert all(each["kind"] in report for each in stored["collectives"])
+    plan.save(folder / "again.json")
+    assert_contains(json.loads((folder / "again.json").read_text()), stored)
+    return plan
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("plan-*.json")), ids=lambda path: path.stem)
+def test_a_stored_plan_opens_whole(path, tmp_path):
+    assert_opens_whole(path, tmp_path)
+
+
+def test_the_stored_graph_opens_whole(tmp_path):
+    name = "graph-1.json"
+    Graph.load(STORED / name).save(tmp_path / name)
     assert_contains(*(json.loads((folder / name).read_text()) for folder in (tmp_path, STORED)))
+
+
+@pytest.mark.parametrize("name", ["grouped-heads", "llama"])
+def test_a_stored_plans_graph_can_be_planned_again(name):
+    stored = Plan.load(STORED / f"plan-1-{name}.json")
+    layout = Layout(tensors={name: stored.specs[name].dims for name in stored.causes})
+    plan = make_plan(stored.graph, stored.mesh, layout, train=True)
+    assert assert_runs_as_on_one_device(plan).gradients.keys() == stored.gradients.keys()
 
 
 def test_the_stored_plan_still_runs():
