@@ -9,6 +9,7 @@ from os.path import relpath
 from pathlib import Path
 
 from shardwise.cli import main
+from shardwise.files import write_atomically
 
 from .catalog import render_catalog
 from .diagnostics import Report
@@ -42,8 +43,12 @@ def _update_catalog(*, check: bool) -> int:
         print(f"{diff}{path} does not match the YAML: generate it again")
         return 1
     if diff:
-        path.parent.mkdir(exist_ok=True)
-        path.write_text(text, encoding="utf-8", newline="\n")
+        try:
+            path.parent.mkdir(exist_ok=True)
+            write_atomically(path, text)
+        except OSError as error:
+            print(f"{error.filename}: {error.strerror}", file=sys.stderr)
+            return 2
         print(f"updated {path}")
     return 0
 

@@ -4,12 +4,13 @@ Black is most of a run's cost. Its results are remembered, so an edit to one op 
 """
 
 import json
-import os
 import re
 from contextlib import suppress
 from hashlib import sha256
 from importlib.metadata import version
 from pathlib import Path
+
+from shardwise.files import write_atomically
 
 LINE_LENGTH = 100
 
@@ -37,10 +38,8 @@ class Formatter:
             return
         with suppress(OSError):
             self._cache_file.parent.mkdir(exist_ok=True)
-            draft = self._cache_file.with_suffix(f".{os.getpid()}")
             blocks = json.dumps(self._used)
-            draft.write_text(f"{self._seal(blocks)}\n{blocks}", encoding="utf-8")
-            draft.replace(self._cache_file)
+            write_atomically(self._cache_file, f"{self._seal(blocks)}\n{blocks}")
 
     def _block(self, code: str) -> str:
         key = _digest(code)

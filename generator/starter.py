@@ -5,6 +5,8 @@ import re
 import sys
 from pathlib import Path
 
+from shardwise.files import write_atomically
+
 from .diagnostics import GenerationError
 from .render import HOME
 
@@ -15,19 +17,27 @@ def start_project(directory: str | os.PathLike[str]) -> list[Path]:
     """Write one custom op with its rule, reference, test and Makefile. No file is replaced."""
     sources = [*(HOME / "templates" / "starter").iterdir(), HOME / "generator" / "ops.schema.json"]
     files = {Path(directory, path.name): _text(path) for path in sorted(sources) if path.is_file()}
-    if present := [str(path) for path in files if os.path.lexists(path)]:
+    present = [path for path in files if os.path.lexists(path)]
+    missing = [path for path in files if path not in present]
+    # Some of the files, all as we write them, are what a run that was killed leaves.
+    if not missing or not all(_holds(path, files[path]) for path in present):
+        names = ", ".join(map(str, present))
         raise GenerationError(
-            f"nothing was written, so as not to replace {', '.join(present)}; give a new directory"
+            f"nothing was written, so as not to replace {names}; give a new directory"
         )
     Path(directory).mkdir(parents=True, exist_ok=True)
     try:
-        for path, text in files.items():
-            path.write_text(text, encoding="utf-8", newline="\n")
+        for path in missing:
+            write_atomically(path, files[path])
     except BaseException:
-        for path in files:
+        for path in missing:
             path.unlink(missing_ok=True)
         raise
     return list(files)
+
+
+def _holds(path: Path, text: str) -> bool:
+    return path.is_file() and path.read_bytes() == text.encode()
 
 
 def _text(path: Path) -> str:

@@ -28,6 +28,26 @@ _TYPES = {
     UNKNOWN: (UNKNOWN, 0),
 }
 _BY_NAME = {name: name for name in _TYPES} | {short: name for name, (short, _) in _TYPES.items()}
+# Other spellings, in lower case. Where PyTorch and NumPy differ on `float`, it is PyTorch's.
+_SPELLINGS = _BY_NAME | {
+    **dict.fromkeys(("fp16", "half"), "float16"),
+    **dict.fromkeys(("fp32", "float"), "float32"),
+    **dict.fromkeys(("fp64", "double"), "float64"),
+    **dict.fromkeys(("fp8_e4m3", "fp8_e4m3fn", "f8_e4m3"), "float8_e4m3fn"),
+    **dict.fromkeys(("fp8_e5m2", "f8_e5m2"), "float8_e5m2"),
+    "bool_": "bool",
+    "short": "int16",
+    "torch.int": "int32",
+    "long": "int64",
+    "cfloat": "complex64",
+    "cdouble": "complex128",
+}
+_AMBIGUOUS = {
+    "int": "int32 or int64",
+    **dict.fromkeys(("fp8", "f8", "float8"), "float8_e4m3fn or float8_e5m2"),
+    **dict.fromkeys(("np.float", "numpy.float"), "float32 or float64"),
+}
+_LIBRARIES = ("", "torch", "np", "numpy", "jnp", "jax.numpy", "paddle")
 _WIDTH = {name: index for index, name in enumerate(_TYPES)}
 _FLOATING = frozenset(name for name in _TYPES if "float" in name or "complex" in name)
 # Pairs of which neither type holds every value of the other.
@@ -40,16 +60,26 @@ _WIDENED = {
 }
 
 
-def canonical(dtype: str) -> str:
-    """The long name of a dtype given by its long or short name."""
+def canonical(dtype: object) -> str:
+    """The long name of a dtype, from a name such as bf16, FP16 or half, or a library's dtype."""
     if not isinstance(dtype, str):
-        raise TypeError(f"dtype is {dtype!r}, but it must be a name such as 'float32'")
-    if dtype not in _BY_NAME:
-        known = ", ".join(name for name in _TYPES if name != UNKNOWN)
-        raise ShardingError(
-            f"dtype {dtype!r} is not one of {known}.{did_you_mean(dtype, _BY_NAME)}"
-        )
-    return _BY_NAME[dtype]
+        name = str(getattr(dtype, "__name__", dtype)).rpartition(".")[2]
+        if name not in _TYPES:
+            raise TypeError(f"dtype is {dtype!r}, but it must be a name such as 'float32'")
+        return name
+    return _BY_NAME.get(dtype) or _respelled(dtype)
+
+
+def _respelled(dtype: str) -> str:
+    text = dtype.strip().lower()
+    library, _, name = text.rpartition(".")
+    for spelling in (text, name) if library in _LIBRARIES else ():
+        if spelling in _SPELLINGS:
+            return _SPELLINGS[spelling]
+        if spelling in _AMBIGUOUS:
+            raise ShardingError(f"dtype {dtype!r} may be {_AMBIGUOUS[spelling]}; say which")
+    known = ", ".join(name for name in _TYPES if name != UNKNOWN)
+    raise ShardingError(f"dtype {dtype!r} is not one of {known}.{did_you_mean(name, _BY_NAME)}")
 
 
 def short_name(dtype: str) -> str:

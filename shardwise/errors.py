@@ -13,5 +13,7 @@ def did_you_mean(word: object, known: Iterable[str]) -> str:
     """A sentence to append to a message, or nothing if no known word is close."""
     from difflib import get_close_matches
 
-    close = get_close_matches(str(word), list(known), n=1)
+    names = list(known)
+    same = [name for name in names if name.casefold() == str(word).casefold()]
+    close = same or get_close_matches(str(word), names, n=1)
     return f" Did you mean {close[0]!r}?" if close else ""

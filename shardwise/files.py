@@ -1,4 +1,4 @@
-"""Reads and writes the planner's files."""
+"""Writes files whole or not at all, and reads and writes our JSON documents."""
 
 import json
 import math
@@ -9,29 +9,50 @@ from pathlib import Path
 from typing import Any
 
 from shardwise.errors import ShardingError
+from shardwise.scratch import scratch_folder
 
 __all__ = ["write_atomically"]
 
 FilePath = str | os.PathLike[str]
 
 
+class _StandardOutput(os.PathLike[str]):
+    def __fspath__(self) -> str:
+        return "standard output"
+
+
+STANDARD_OUTPUT = _StandardOutput()  # a path to write to
+
+
 def write_atomically(path: FilePath, text: str) -> None:
     """Replace a file whole, or leave it as it was."""
-    if os.path.exists(path) and not os.path.isfile(path):  # a pipe, say, cannot be replaced
-        Path(path).write_text(text, encoding="utf-8")
-        return
-    target = Path(os.path.realpath(path))
-    draft = target.with_name(f".shardwise-{os.urandom(8).hex()}.tmp")
+    with naming(path):
+        if path is STANDARD_OUTPUT:
+            print(text, end="", flush=True)
+        elif os.path.exists(path) and not os.path.isfile(path):  # a pipe cannot be replaced
+            Path(path).write_text(text, encoding="utf-8", newline="\n")
+        else:
+            target = Path(os.path.realpath(path))
+            with scratch_folder(target.parent) as folder:
+                draft = folder / target.name
+                draft.write_text(text, encoding="utf-8", newline="\n")
+                if target.exists():
+                    draft.chmod(target.stat().st_mode)
+                draft.replace(target)
+
+
+def show(text: object) -> None:
+    """As `print`, but a failure names standard output."""
+    write_atomically(STANDARD_OUTPUT, f"{text}\n")
+
+
+@contextmanager
+def naming(path: FilePath) -> Iterator[None]:
+    """Blame an OSError on this file. A failed write names none, or only a draft."""
     try:
-        draft.write_text(text, encoding="utf-8")
-        if target.exists():
-            draft.chmod(target.stat().st_mode)
-        draft.replace(target)
+        yield
     except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-    finally:
-        if draft.exists():
-            draft.unlink()
+        raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from None
 
 
 def write_document(path: FilePath, kind: str, version: int, body: Mapping[str, Any]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from math import prod
 from operator import index
@@ -9,6 +10,7 @@ from types import MappingProxyType
 from typing import Any
 
 from shardwise.errors import ShardingError, did_you_mean
+from shardwise.number_text import number_hint
 from shardwise.spec import DimsLike, PartialLike, TensorSpec
 
 __all__ = ["Mesh"]
@@ -42,12 +44,14 @@ class Mesh:
 
     @classmethod
     def from_string(cls, text: str) -> Mesh:
-        """Read a mesh written as `dp=2,tp=4`."""
+        """Read a mesh written as `dp=2,tp=4` or `dp=2 tp=4`."""
         sizes: dict[str, int] = {}
-        for item in text.split(","):
-            name, _, size = (part.strip() for part in item.partition("="))
-            if not size.isdecimal() or len(size) > 30:
-                raise ShardingError(f"cannot read the mesh {text!r}: write it like dp=2,tp=4")
+        items = re.findall(r"[^,;\s]+", "=".join(part.strip() for part in text.split("=")))
+        for item in items or [""]:
+            name, _, size = item.partition("=")
+            if not re.fullmatch(r"\d+(_\d+)*", size) or len(size) > 30:
+                hint = number_hint(text) or "write it like dp=2,tp=4"
+                raise ShardingError(f"cannot read the mesh {text!r}: {hint}")
             if name in sizes:
                 raise ShardingError(f"the mesh {text!r} names {name!r} twice; rename one")
             sizes[name] = int(size)

@@ -6,6 +6,7 @@ import re
 from typing import TYPE_CHECKING
 
 from shardwise.errors import ShardingError
+from shardwise.number_text import number_hint, split_number_hint
 from shardwise.spec import TensorSpec
 
 if TYPE_CHECKING:
@@ -13,16 +14,18 @@ if TYPE_CHECKING:
 
 __all__: list[str] = []
 
-_TOKEN = re.compile(r"-?[0-9]+|[^\s\[\]{}(),:@?*]+|\S")
-_NUMBER = re.compile(r"-?[0-9]{1,30}")
+_TOKEN = re.compile(r"-?[0-9]+(?:_[0-9]+)*|[^\s\[\]{}(),:@?*]+|\S")
+_NUMBER = re.compile(r"-?[0-9][0-9_]{0,29}")
 _END = ""
 
 
 def parse_spec(mesh: Mesh, text: str) -> TensorSpec:
     if not isinstance(text, str):
         raise TypeError(f"a spec's text must be a string such as '[8@dp, 16]', not {text!r}")
+    if hint := split_number_hint(text):
+        raise ShardingError(f"cannot read {text!r}: {hint}")
     reader = _Reader(text)
-    dtype = "float32" if reader.peek() == "[" else reader.name("a dtype or '['")
+    dtype = "float32" if reader.peek() == "[" else reader.dtype()
     reader.expect("[")
     axes = None if reader.accept("*") else reader.axes()
     reader.expect("]")
@@ -61,6 +64,11 @@ class _Reader:
             raise self._error(what)
         return self._unread.pop()[0]
 
+    def dtype(self) -> str:
+        if not self.peek().replace(".", "_").isidentifier():  # as in torch.bfloat16
+            raise self._error("a dtype or '['")
+        return self._unread.pop()[0]
+
     def axes(self) -> list[tuple[int, list[str | int]]]:
         axes = []
         while self.peek() != "]":
@@ -76,7 +84,7 @@ class _Reader:
             if self.peek() in kinds:
                 raise self._error("a mesh axis that is not listed yet")
             axis = self.name("a mesh axis")
-            kinds[axis] = self.name("a partial kind") if self.accept(":") else "sum"
+            kinds[axis] = self.name("a partial kind").lower() if self.accept(":") else "sum"
             if not self.accept(","):
                 break
         self.expect("}")
@@ -99,6 +107,8 @@ class _Reader:
 
     def _error(self, expected: str) -> ShardingError:
         token, start = self._unread[-1]
+        if hint := number_hint(self._text):
+            return ShardingError(f"cannot read {self._text!r}: {hint}")
         return ShardingError(
             f"cannot read {self._text!r}: expected {expected} at column {start + 1}, found "
             f"{repr(token) if token else 'the end'}. A spec looks like bf16[8@dp, 512]{{tp:sum}}"

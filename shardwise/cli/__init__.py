@@ -7,7 +7,10 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+from shardwise.cli.arguments import Parser
+from shardwise.cli.termination import Terminated, termination_raises
 from shardwise.errors import ShardingError, did_you_mean
+from shardwise.files import STANDARD_OUTPUT
 
 __all__ = ["main"]
 
@@ -40,25 +43,34 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a description may be in any script
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        module = import_module(f"{__name__}.{command}")
-        parser = argparse.ArgumentParser(f"shardwise {command}", description=_COMMANDS[command])
-        module.add_arguments(parser)
-        status: int = module.run(parser.parse_intermixed_args(given[1:]))
-        sys.stdout.flush()
-        return status
+        with termination_raises():
+            module = import_module(f"{__name__}.{command}")
+            parser = Parser(f"shardwise {command}", _COMMANDS[command])
+            module.add_arguments(parser)
+            status: int = module.run(parser.parse_intermixed_args(given[1:]))
+            return status
     except BrokenPipeError:  # as in `shardwise ops | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()
         return _PIPE_CLOSED
+    except Terminated as stop:
+        return 128 + stop.signal_number
     except KeyboardInterrupt:
         return _INTERRUPTED
     except ModuleNotFoundError as error:
         message = _missing_package(command, error)
     except OSError as error:
+        if error.filename == os.fspath(STANDARD_OUTPUT):
+            _discard_output()
         message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
     except (ShardingError, TypeError) as error:
         message = str(error)
     print(f"shardwise {command}: error: {message}", file=sys.stderr)
     return _BAD_INPUT
+
+
+def _discard_output() -> None:
+    """Or Python would try again at exit to write what is left, and report that it cannot."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _overview(given: list[str]) -> int:

@@ -3,7 +3,9 @@
 import argparse
 import sys
 
+from shardwise.cli.arguments import path
 from shardwise.cli.importing import module_name
+from shardwise.files import show
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             flag,
             nargs="+",
             action="extend",
+            type=path,
             default=[],
             metavar=metavar,
             help=text,
@@ -20,9 +23,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add_list("--ops", "FILE", "YAML files of forward ops", required=True)
     add_list("--backward", "FILE", "YAML files of backward ops")
-    parser.add_argument("--out", required=True, metavar="DIR", help="the package's directory")
+    parser.add_argument(
+        "--out", type=path, required=True, metavar="DIR", help="the package's directory"
+    )
     add_list("--rules", "MODULE", "modules with kernels of your own, by name or path")
-    parser.add_argument("--templates", metavar="DIR", help="templates that override ours by name")
+    parser.add_argument(
+        "--templates", type=path, metavar="DIR", help="templates that override ours by name"
+    )
     parser.add_argument(
         "--check", action="store_true", help="write nothing; fail with a diff if DIR is stale"
     )
@@ -53,10 +60,10 @@ def run(options: argparse.Namespace) -> int:
     for warning in outcome.warnings:
         print(warning, file=sys.stderr)
     if outcome.diff:
-        print(outcome.diff, end="")
+        show(outcome.diff.removesuffix("\n"))
         print(f"{options.out} does not match the YAML: generate it again", file=sys.stderr)
         return 1
     changed = ", ".join(outcome.changed)
-    print(f"{options.out}: updated {changed}" if changed else f"{options.out} is up to date")
-    print(outcome.summary)
+    show(f"{options.out}: updated {changed}" if changed else f"{options.out} is up to date")
+    show(outcome.summary)
     return 0

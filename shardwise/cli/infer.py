@@ -2,13 +2,16 @@
 
 import argparse
 import json
+import sys
 from collections.abc import Iterator
 from typing import Any
 
+from shardwise.cli.arguments import path
 from shardwise.cli.importing import load_registry
-from shardwise.cli.words import read_call
+from shardwise.cli.words import doubts, read_call
 from shardwise.engine import Op, Result
 from shardwise.errors import ShardingError
+from shardwise.files import show
 from shardwise.mesh import Mesh
 from shardwise.spec import TensorSpec
 
@@ -33,13 +36,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--explain", action="store_true", help="say why each tensor changed")
     parser.add_argument("--json", action="store_true", help="print the answer as JSON")
-    parser.add_argument("--package", help="a generated package to use, by name or directory")
+    parser.add_argument(
+        "--package", type=path, help="a generated package to use, by name or directory"
+    )
 
 
 def run(options: argparse.Namespace) -> int:
     op = load_registry(options.package).get(options.op)
     mesh = Mesh.from_string(options.mesh)
     keywords = read_call(op.schema, options.words, mesh, options.reverse)
+    for doubt in doubts(options.words):
+        print(f"shardwise infer: warning: {doubt}", file=sys.stderr)
     if not options.reverse:
         result = op.infer(op.bind(**keywords), mesh)
     elif op.reverse is not None:
@@ -47,9 +54,9 @@ def run(options: argparse.Namespace) -> int:
     else:
         raise ShardingError(f"{op.name} has no reverse: only forward ops with a rule do")
     if options.json:
-        print(json.dumps(_document(op, mesh, result, options), indent=2))
+        show(json.dumps(_document(op, mesh, result, options), indent=2))
     else:
-        print(result.explain() if options.explain else "\n".join(_lines(result, keywords)))
+        show(result.explain() if options.explain else "\n".join(_lines(result, keywords)))
     return 0
 
 

@@ -2,6 +2,8 @@
 
 import argparse
 
+from shardwise.cli.arguments import count, path
+from shardwise.mesh import Mesh
 from shardwise.plan import Layout
 
 
@@ -9,16 +11,29 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
         "model",
+        type=path,
         metavar="MODEL",
         help="a Hugging Face folder, config.json or hub name, a .pt2 file, or a saved graph",
     )
     add("--mesh", action="append", default=[], help="the axes and their sizes, as in dp=2,tp=4")
     add(
         "--layout",
+        action="append",
+        type=path,
+        default=[],
         metavar="FILE",
         help=f"a layout file; or one of {', '.join(Layout.shipped())}; or hf, for the config's own",
     )
     add("--train", action="store_true", help="a training step, not just the forward pass")
-    add("--batch", type=int, metavar="N", help="examples in a step, over all devices")
-    add("--seq", type=int, metavar="N", help="tokens in an example")
-    add("--dtype", help="of the weights, such as bfloat16 (default: the config's)")
+    add("--batch", type=count, metavar="N", help="examples in a step, over all devices")
+    add("--seq", type=count, metavar="N", help="tokens in an example, as in 8192 or 8k")
+    add("--dtype", help="of the weights, such as bf16 (default: the config's)")
+
+
+def meshes_of(options: argparse.Namespace) -> list[Mesh]:
+    return list(dict.fromkeys(map(Mesh.from_string, options.mesh)))
+
+
+def layout_names_of(options: argparse.Namespace) -> list[str | None]:
+    """Each layout once; None stands for no annotations."""
+    return list(dict.fromkeys(options.layout)) or [None]

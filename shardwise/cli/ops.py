@@ -3,24 +3,28 @@
 import argparse
 from collections.abc import Iterator
 
+from shardwise.cli.arguments import path
 from shardwise.cli.importing import load_registry
 from shardwise.engine import Op
+from shardwise.files import show
 from shardwise.schema import REQUIRED, Argument, Output
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("op", nargs="?", help="an op to show; without it, all are listed")
-    parser.add_argument("--package", help="a generated package to use, by name or directory")
+    parser.add_argument(
+        "--package", type=path, help="a generated package to use, by name or directory"
+    )
 
 
 def run(options: argparse.Namespace) -> int:
     registry = load_registry(options.package)
     if options.op is not None:
-        print("\n".join(_details(registry.get(options.op))))
+        show("\n".join(_details(registry.get(options.op))))
         return 0
     width = max(map(len, registry.names()), default=0)
     for name in sorted(registry.names()):
-        print(f"{name:{width}}  {_rule(registry.get(name))}")
+        show(f"{name:{width}}  {_rule(registry.get(name))}")
     return 0
 
 

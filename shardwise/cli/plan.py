@@ -2,13 +2,15 @@
 
 import argparse
 import sys
+from itertools import product
+from os import fspath
 
-from shardwise.cli.model_options import add_model_options
+from shardwise.cli.arguments import STANDARD_STREAM, output_path
+from shardwise.cli.model_options import add_model_options, layout_names_of, meshes_of
 from shardwise.cli.progress import progress
 from shardwise.errors import ShardingError
-from shardwise.files import write_atomically
+from shardwise.files import STANDARD_OUTPUT, FilePath, show, write_atomically
 from shardwise.frontend.loading import HF_LAYOUT, default_batch, load_layout, load_model
-from shardwise.mesh import Mesh
 from shardwise.plan import Plan, make_plan
 from shardwise.plan.accounting import OPTIMIZER_STATES
 from shardwise.plan.report import comparison, html_report, text_report
@@ -20,12 +22,18 @@ __all__ = ["add_arguments", "run"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "Give --mesh several times to compare meshes."
+    parser.epilog = "Repeat --mesh or --layout to compare. A FILE of - is standard output."
     add_model_options(parser)
     add = parser.add_argument_group("costs").add_argument
     add("--latency", action="append", default=[], help="as in tp=2us,dp=20us (default: 10us)")
     add("--bandwidth", action="append", default=[], help="as in dp=25GB/s (default: 100GB/s)")
-    add("--optimizer", choices=OPTIMIZER_STATES, default="adamw", help="whose state to count")
+    add(
+        "--optimizer",
+        type=str.lower,
+        choices=OPTIMIZER_STATES,
+        default="adamw",
+        help="whose state to count",
+    )
     add("--device-memory", metavar="SIZE", help="say whether the step fits, as in 80GiB")
     add = parser.add_argument_group("output").add_argument
     add(
@@ -35,24 +43,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="in place of the report, trace a tensor, a module or a collective's number",
     )
-    add("--json", metavar="FILE", help="save the plan")
-    add("--html", metavar="FILE", help="write the report as one page")
-    add("--save-graph", metavar="FILE", help="save the graph, to plan it again without PyTorch")
+    add("--json", type=output_path, metavar="FILE", help="save the plan")
+    add("--html", type=output_path, metavar="FILE", help="write the report as one page")
+    add(
+        "--save-graph",
+        type=output_path,
+        metavar="FILE",
+        help="save the graph, to plan it again without PyTorch",
+    )
 
 
 def run(options: argparse.Namespace) -> int:
     # All that can be checked is checked before the import, which takes seconds.
-    meshes = list(dict.fromkeys(map(Mesh.from_string, options.mesh)))
+    meshes = meshes_of(options)
     if not meshes and (not options.save_graph or options.json or options.html or options.why):
         raise ShardingError("give a mesh, as in --mesh dp=2,tp=4")
     links = read_links(options.latency, options.bandwidth, meshes)
     memory = options.device_memory
     memory = None if memory is None else read_size(memory, "--device-memory")
-    layout = None if options.layout == HF_LAYOUT else load_layout(options.layout)
+    names = layout_names_of(options)
+    layouts = {name: load_layout(name) for name in names if name != HF_LAYOUT}
+    cases = list(product(names, meshes))
     files = [
-        path_for(path, m, meshes) for path in (options.json, options.html) if path for m in meshes
+        path_for(path, mesh, meshes, name, names)
+        for path in filter(None, (options.json, options.html))
+        for name, mesh in cases
     ]
-    check_destinations([*files, options.save_graph], [options.model, options.layout])
+    prints_a_file = _check_outputs([*files, options.save_graph], options)
 
     with progress(f"importing {options.model}"):
         graph = load_model(
@@ -63,42 +80,72 @@ def run(options: argparse.Namespace) -> int:
             train=options.train,
         )
     if options.save_graph:
-        graph.save(options.save_graph)
-        _note(f"saved the graph to {options.save_graph}")
+        graph.save(path := _destination(options.save_graph))
+        _note("saved the graph", path)
     if not meshes:
         return 0
-    layout = layout or load_layout(options.layout, graph.metadata.get("tp_plan"))
+    if HF_LAYOUT in names:
+        layouts[HF_LAYOUT] = load_layout(HF_LAYOUT, graph.metadata.get("tp_plan"))
     plans = []
-    for mesh, own in zip(meshes, links):
+    for name, mesh in cases:
         with progress(f"planning on {mesh}"):
             plans.append(
                 make_plan(
-                    graph, mesh, layout, train=options.train, links=own, optimizer=options.optimizer
+                    graph,
+                    mesh,
+                    layouts[name],
+                    train=options.train,
+                    links=links[meshes.index(mesh)],
+                    optimizer=options.optimizer,
                 )
             )
-    answer = _answer(plans, options.why, memory)
-    for plan in plans:
+    labels = [str(name) for name, _ in cases] if len(names) > 1 else None
+    answer = _answer(plans, labels, options.why, memory)
+    for (name, mesh), plan in zip(cases, plans):
         if options.json:
-            plan.save(path := path_for(options.json, plan.mesh, meshes))
-            _note(f"saved the plan to {path}")
+            plan.save(path := _destination(path_for(options.json, mesh, meshes, name, names)))
+            _note("saved the plan", path)
         if options.html:
             with progress("drawing the page"):
                 page = html_report(plan, device_memory=memory)
-            write_atomically(path := path_for(options.html, plan.mesh, meshes), page)
-            _note(f"wrote the page to {path}")
-    print(answer)
+            path = _destination(path_for(options.html, mesh, meshes, name, names))
+            write_atomically(path, page)
+            _note("wrote the page", path)
+    if not prints_a_file:
+        show(answer)
     return 0
 
 
-def _answer(plans: list[Plan], names: list[str], memory: int | None) -> str:
+def _check_outputs(files: list[str | None], options: argparse.Namespace) -> bool:
+    """Whether one of the files is standard output, and so takes the report's place."""
+    printed = files.count(STANDARD_STREAM)
+    if printed + bool(options.why) > 1:
+        raise ShardingError(
+            "'-' is standard output, which takes one thing: one file of one plan, or --why; "
+            "give the others a file's name"
+        )
+    written = [name for name in files if name != STANDARD_STREAM]
+    check_destinations(written, [options.model, *options.layout])
+    return printed > 0
+
+
+def _destination(path: str) -> FilePath:
+    return STANDARD_OUTPUT if path == STANDARD_STREAM else path
+
+
+def _answer(
+    plans: list[Plan], layouts: list[str] | None, names: list[str], memory: int | None
+) -> str:
     if names:
-        headings = [f"On {plan.mesh}:\n" * (len(plans) > 1) for plan in plans]
+        under = [f" under {layout}" for layout in layouts] if layouts else [""] * len(plans)
+        headings = [f"On {p.mesh}{text}:\n" * (len(plans) > 1) for p, text in zip(plans, under)]
         text = "\n\n".join(top + p.why(name) for top, p in zip(headings, plans) for name in names)
         return "\n".join(map(printable, text.split("\n")))
     if len(plans) > 1:
-        return comparison(plans, device_memory=memory)
+        return comparison(plans, device_memory=memory, layouts=layouts)
     return text_report(plans[0], device_memory=memory)
 
 
-def _note(text: str) -> None:
-    print(printable(text), file=sys.stderr)
+def _note(what: str, path: FilePath) -> None:
+    if path is not STANDARD_OUTPUT:
+        print(printable(f"{what} to {fspath(path)}"), file=sys.stderr)

@@ -5,15 +5,16 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Iterator
-from itertools import zip_longest
+from itertools import product, zip_longest
 from typing import TYPE_CHECKING
 
-from shardwise.cli.model_options import add_model_options
+from shardwise.cli.model_options import add_model_options, layout_names_of, meshes_of
 from shardwise.cli.progress import progress
 from shardwise.errors import ShardingError
+from shardwise.files import show
 from shardwise.frontend.loading import HF_LAYOUT, default_batch, load_layout
-from shardwise.mesh import Mesh
 from shardwise.plan.report.text import printable, table
+from shardwise.plan.report.units import read_time
 
 if TYPE_CHECKING:
     from shardwise.torch.trial import Trial
@@ -29,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--pretrained", action="store_true", help="use the model's safetensors, not random weights")
     add(
         "--timeout",
-        type=float,
+        type=_seconds,
         default=600,
         metavar="SECONDS",
         help="how long a process waits for the others (default: 600)",
@@ -37,13 +38,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    meshes = list(dict.fromkeys(map(Mesh.from_string, options.mesh)))
+    meshes = meshes_of(options)
     if not meshes:
         raise ShardingError("give a mesh, as in --mesh dp=2,tp=2")
     if not 1 <= options.timeout <= 1e6:
         raise ShardingError(f"--timeout is {options.timeout}; give 1 to a million seconds")
-    if options.layout != HF_LAYOUT:
-        load_layout(options.layout)  # a bad file is reported before the processes start
+    layouts = layout_names_of(options)
+    for layout in layouts:
+        if layout != HF_LAYOUT:
+            load_layout(layout)  # a bad file is reported before the processes start
     batch = default_batch(options.model, meshes) if options.batch is None else options.batch
 
     from shardwise.torch.launch import RankFailure
@@ -52,19 +55,31 @@ def run(options: argparse.Namespace) -> int:
 
     named = {field: getattr(options, field) for field in Setup._fields}
     setup, status = Setup(**named)._replace(batch=batch), 0
-    for mesh in meshes:
+    for number, (layout, mesh) in enumerate(product(layouts, meshes)):
+        where = f"on {mesh}" + f" under {layout}" * (len(layouts) > 1)
         try:
-            with progress(f"running on {mesh}"):
-                trial = run_trial(setup, mesh, options.timeout)
+            with progress(f"running {where}"):
+                trial = run_trial(setup._replace(layout=layout), mesh, options.timeout)
         except RankFailure as failure:
             print(f"shardwise run: error: {printable(str(failure))}", file=sys.stderr)
             return 1
         step = "training step" if options.train else "forward pass"
-        lines = [f"{trial.name}, {step} on {mesh}", "", *_values(trial), "", *_collectives(trial)]
-        print("\n" * (mesh is not meshes[0]) + "\n".join(map(printable, lines)))
+        lines = [f"{trial.name}, {step} {where}", "", *_values(trial), "", *_collectives(trial)]
+        show("\n" * (number > 0) + "\n".join(map(printable, lines)))
         if not (trial.values_match and trial.collectives_match):
             status = 1
     return status
+
+
+def _seconds(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        pass
+    try:
+        return read_time(text, "a time", "90s or 10min")
+    except ShardingError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _values(trial: Trial) -> Iterator[str]:

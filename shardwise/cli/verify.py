@@ -7,8 +7,10 @@ from collections.abc import Callable
 from itertools import count
 from typing import TYPE_CHECKING
 
+from shardwise.cli.arguments import path
 from shardwise.cli.importing import load_registry, module_name
 from shardwise.errors import ShardingError
+from shardwise.files import show
 
 if TYPE_CHECKING:
     from shardwise.verify import OpReport
@@ -23,10 +25,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--thorough", action="store_true", help="try many more layouts and meshes")
     add("--json", action="store_true", help="print the report as JSON")
     add("--jobs", type=int, metavar="N", help="processes to use (default: one per core)")
-    add("--package", help="a package that `shardwise generate` wrote (default: the built-in ops)")
+    add(
+        "--package",
+        type=path,
+        help="a package that `shardwise generate` wrote (default: the built-in ops)",
+    )
     add(
         "--references",
         action="append",
+        type=path,
         default=[],
         metavar="MODULE",
         help="a module that declares references, by name or path; may be repeated",
@@ -57,7 +64,7 @@ def run(options: argparse.Namespace) -> int:
         report = verify_case(ops[0], options.case, options.seed, references, repeated)
     else:
         raise ShardingError("--case belongs to one op; name it, as in `verify matmul --case ...`")
-    print(json.dumps(report.to_dict(), indent=2) if options.json else report)
+    show(json.dumps(report.to_dict(), indent=2) if options.json else report)
     return 1 if report.faults else 0
 
 
@@ -65,7 +72,7 @@ def _progress(total: int) -> Callable[["OpReport"], None]:
     """One line that rewrites itself on a terminal; in a log, a line for every 25 ops."""
     counter = count(1)
 
-    def show(report: "OpReport") -> None:
+    def advance(report: "OpReport") -> None:
         done = next(counter)
         if sys.stderr.isatty():
             line = f"{done}/{total} {report.op}" if done < total else ""
@@ -73,4 +80,4 @@ def _progress(total: int) -> Callable[["OpReport"], None]:
         elif done % 25 == 0:
             print(f"{done}/{total} ops", file=sys.stderr, flush=True)
 
-    return show
+    return advance

@@ -1,13 +1,16 @@
 """Reads an op's arguments from command-line words, by the types that the op declares."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from shardwise.errors import ShardingError, did_you_mean
 from shardwise.mesh import Mesh
+from shardwise.number_text import number_hint, read_integer, split_number_hint
 from shardwise.schema import Argument, Schema
 
 _NONE = ("none", "null")
+_UNSPACED = re.compile(r"(?<![\w.])\d{1,3}(?:,\d{3})+(?![\d.])")
 
 
 def read_call(schema: Schema, words: Sequence[str], mesh: Mesh, reverse: bool) -> dict[str, Any]:
@@ -37,6 +40,16 @@ def read_call(schema: Schema, words: Sequence[str], mesh: Mesh, reverse: bool) -
     return {name: _value(schema.name, declared[name], text, mesh) for name, text in texts.items()}
 
 
+def doubts(words: Sequence[str]) -> Iterator[str]:
+    """A warning for each list such as [8, 50,257], whose spacing suggests a thousands separator."""
+    for word in words:
+        if ", " in word and (found := _UNSPACED.search(word)):
+            yield (
+                f"in {word!r}, {found[0]} is read as separate numbers; "
+                f"for one, write {found[0].replace(',', '')}"
+            )
+
+
 def _is_named(word: str) -> bool:
     return "=" in word and word.partition("=")[0].isidentifier()
 
@@ -64,21 +77,26 @@ def _value(op: str, argument: Argument, text: str, mesh: Mesh) -> object:
     if argument.is_tensor:
         try:
             specs = [
-                None if part.strip() in _NONE else mesh.parse(part) for part in text.split(";")
+                None if part.strip().lower() in _NONE else mesh.parse(part)
+                for part in text.split(";")
             ]
         except ShardingError as error:
             raise ShardingError(f"{op}: {name}: {error}") from None
         return specs[0] if kind == "Tensor" and len(specs) == 1 else specs
     read, allowed = _reader(kind)
     is_list = kind.endswith("[]") or kind == "IntArray"
+    if is_list and read is not str and (hint := split_number_hint(text)):
+        raise ShardingError(f"{op}: {name} is {text!r}: {hint}")
     try:
         if not is_list:
-            return read(text)
+            return read_integer(text) if read is int else read(text)
         items = text.strip().strip("[](){}").strip().removesuffix(",")
         return [read(item.strip()) for item in items.split(",")] if items else []
     except (ValueError, KeyError):
         allowed = f"a list with commas, each item {allowed}" if is_list else allowed
-        raise ShardingError(f"{op}: {name} is {text!r}, but it must be {allowed}") from None
+        hint = number_hint(text) if read is int else ""
+        message = f"{op}: {name} is {text!r}, but it must be {allowed}"
+        raise ShardingError(f"{message}; {hint}" if hint else message) from None
 
 
 def _reader(kind: str) -> tuple[Callable[[str], object], str]:
@@ -98,4 +116,4 @@ def _bool(text: str) -> bool:
 def _scalar(text: str) -> float:
     if text.lower() in ("true", "false"):
         return _bool(text)
-    return int(text) if text.lstrip("+-").isdecimal() else float(text)
+    return int(text) if text.lstrip("+-").replace("_", "").isdecimal() else float(text)

@@ -1,5 +1,6 @@
 """To and from JAX's `Mesh`, `PartitionSpec` and `NamedSharding`."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -39,6 +40,11 @@ def to_mesh(mesh: Mesh) -> jax.sharding.Mesh:
 
 def from_mesh(mesh: jax.sharding.Mesh | jax.sharding.AbstractMesh) -> Mesh:
     """The same axes, and the same device ids unless the mesh is abstract."""
+    if mesh.manual_axes:
+        raise ShardingError(
+            f"the mesh's axes {', '.join(map(str, mesh.manual_axes))} are manual, as inside "
+            "shard_map, where shapes are local; convert the sharding outside it"
+        )
     is_abstract = isinstance(mesh, jax.sharding.AbstractMesh)
     return Mesh(dict(mesh.shape), None if is_abstract else mesh.device_ids.flatten().tolist())
 
@@ -62,6 +68,12 @@ def from_partition_spec(
     entries = list(partition_spec.partitions)
     if any(entry is PartitionSpec.UNCONSTRAINED for entry in entries):
         raise unreadable(partition_spec, "an unconstrained axis has no layout yet")
+    if partition_spec.reduced:
+        raise unreadable(
+            partition_spec,
+            "`reduced` says that a gradient will be unreduced, and a spec is about the array "
+            "alone; to read it as replicated, give spec.update(reduced=frozenset())",
+        )
     entries += [None] * (len(shape) - len(entries))
     name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
     spec = mesh.tensor(shape, entries, partial=partition_spec.unreduced, dtype=name)
@@ -71,11 +83,14 @@ def from_partition_spec(
 
 
 def to_sharding(spec: TensorSpec, mesh: jax.sharding.Mesh | None = None) -> NamedSharding:
-    """On `to_mesh(spec.mesh)`, or on a JAX mesh of yours with the same axes."""
+    """On `to_mesh(spec.mesh)`, or on a JAX mesh of yours with the same axes.
+
+    If the spec's mesh has device ids of its own, yours must have the same.
+    """
     partition_spec = to_partition_spec(spec)
     if mesh is None:
         mesh = to_mesh(spec.mesh)
-    elif list(mesh.shape.items()) != list(spec.mesh.axes.items()):
+    elif not _stands_for(mesh, spec.mesh):
         raise ShardingError(f"{spec} is on the mesh {spec.mesh}, not on {from_mesh(mesh)}")
     return NamedSharding(mesh, partition_spec)
 
@@ -86,12 +101,24 @@ def from_sharding(
     """The spec of an array of this global shape."""
     if not isinstance(sharding, NamedSharding):
         raise unreadable(sharding, "only a NamedSharding has a mesh")
+    if getattr(sharding, "_logical_device_ids", None):
+        raise unreadable(sharding, "it orders its devices otherwise than its mesh does")
+    if "host" in (sharding.memory_kind or ""):
+        message = f"a TensorSpec has no memory kind, so {sharding.memory_kind!r} is left out"
+        warnings.warn(message, stacklevel=2)
     return from_partition_spec(from_mesh(sharding.mesh), sharding.spec, shape, dtype)
 
 
 def spec_of(array: jax.Array) -> TensorSpec:
     """The spec of an array with a `NamedSharding`."""
     return from_sharding(array.sharding, array.shape, array.dtype)
+
+
+def _stands_for(theirs: jax.sharding.Mesh, ours: Mesh) -> bool:
+    if list(theirs.shape.items()) != list(ours.axes.items()):
+        return False
+    leaves_ids_open = ours == Mesh(ours.axes) or isinstance(theirs, jax.sharding.AbstractMesh)
+    return leaves_ids_open or theirs.device_ids.flatten().tolist() == list(ours.device_ids)
 
 
 def _uneven_axis(spec: TensorSpec) -> int | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from shardwise.errors import ShardingError, did_you_mean
 from shardwise.files import FilePath
+from shardwise.number_text import split_number_hint
 from shardwise.plan.layout import Layout, Located, assembled, axis_names, entries_of, items_of
 
 __all__: list[str] = []
@@ -26,8 +27,9 @@ def load_layout(source: FilePath, folder: Path = Path(), above: tuple[Path, ...]
     given = os.fspath(source)
     path = folder / given
     name = str(path)
-    if given in shipped_names() and not path.is_file():
-        path, name = _SHIPPED / f"{given}.yaml", f"{given}.yaml"
+    shipped = given.lower().replace("_", "-")
+    if shipped in shipped_names() and not path.is_file():
+        path, name = _SHIPPED / f"{shipped}.yaml", f"{shipped}.yaml"
     elif not path.exists():
         raise ShardingError(
             f"there is no layout file {name!r}, and the shipped layouts are "
@@ -91,13 +93,17 @@ def _read_yaml(text: str, name: str) -> Any:
 def _plain(node: Any, name: str, depth: int, seen: dict[int, Any]) -> Any:
     """A YAML node as Python data. A scalar is null, a whole number or text: `on` stays a name."""
     if node.id == "scalar":
-        if node.tag.endswith(":int") and node.value.isdecimal() and len(node.value) < 20:
-            return int(node.value)
+        digits = node.value.replace("_", "")
+        if node.tag.endswith(":int") and digits.isdecimal() and len(digits) < 20:
+            return int(digits)
         return None if node.tag.endswith(":null") else node.value
     if depth > _DEEPEST:
         raise ShardingError(f"{name}:{node.start_mark.line + 1}: nested deeper than a layout is")
     if id(node) not in seen:  # an alias is read once, however often it is used
         if node.id == "sequence":
+            words = [item.value if item.id == "scalar" else "" for item in node.value]
+            if hint := split_number_hint(",".join(words)):
+                raise ShardingError(f"{name}:{node.start_mark.line + 1}: {hint}")
             seen[id(node)] = [_plain(item, name, depth + 1, seen) for item in node.value]
         else:
             seen[id(node)] = _mapping(node, name, depth, seen)
@@ -107,13 +113,28 @@ def _plain(node: Any, name: str, depth: int, seen: dict[int, Any]) -> Any:
 def _mapping(node: Any, name: str, depth: int, seen: dict[int, Any]) -> Located:
     mapping = Located()
     mapping.places = {}
+    merged: list[Located] = []
     for key, value in node.value:
         place = f"{name}:{key.start_mark.line + 1}"
         if key.id != "scalar":
             raise ShardingError(f"{place}: put a pattern that starts with {{ or [ in quotes")
+        if key.tag.endswith(":merge"):
+            merged += _bases(_plain(value, name, depth + 1, seen), place)
+            continue
         if key.value in mapping:
             raise ShardingError(
                 f"{place}: {key.value!r} is also at {mapping.places[key.value]}; keep one"
             )
         mapping[key.value], mapping.places[key.value] = _plain(value, name, depth + 1, seen), place
+    for base in merged:  # after the mapping's own patterns, since the first match wins
+        for word in base:
+            mapping.setdefault(word, base[word])
+            mapping.places.setdefault(word, base.places[word])
     return mapping
+
+
+def _bases(value: Any, place: str) -> list[Located]:
+    bases = value if isinstance(value, list) else [value]
+    if not all(isinstance(base, Located) for base in bases):
+        raise ShardingError(f"{place}: `<<` merges mappings only; write it as `<<: *anchor`")
+    return bases

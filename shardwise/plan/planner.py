@@ -42,6 +42,7 @@ def make_plan(
     for given, kind in (graph, Graph), (mesh, Mesh), (layout, Layout):
         if not isinstance(given, kind):
             raise TypeError(f"make_plan: expected a {kind.__name__}, but got {given!r}")
+    optimizer = str(optimizer).lower()
     if optimizer not in OPTIMIZER_STATES:
         raise ShardingError(
             f"the optimizer is {optimizer!r}, but it must be one of {', '.join(OPTIMIZER_STATES)}."

@@ -3,16 +3,19 @@
 import multiprocessing
 import os
 import pickle
+import shutil
 import socket
 import threading
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from datetime import timedelta
+from functools import cache
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
+from multiprocessing.util import get_temp_dir
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 from typing import Any, TypeVar
 
 import torch
@@ -20,6 +23,7 @@ import torch.distributed as dist
 
 from shardwise.errors import ShardingError
 from shardwise.frontend.modules import summary
+from shardwise.scratch import abandoned, scratch_folder
 
 __all__: list[str] = []
 
@@ -28,6 +32,7 @@ Answer = TypeVar("Answer")
 # What tracing and planning import when they first run.
 _NEEDED_BY_ALL = ("shardwise.registry", "shardwise.torch", "torch.export._trace", "networkx")
 _GRACE_SECONDS = 1.0  # for a rank to exit, or to report a failure that others noticed first
+_until_exit = ExitStack()
 
 
 class RankFailure(RuntimeError):
@@ -44,7 +49,7 @@ def launch(
     """
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([*_NEEDED_BY_ALL, *preload])
-    with TemporaryDirectory() as folder, ExitStack() as cleanup:
+    with TemporaryDirectory(dir=_temporary_folder()) as folder, ExitStack() as cleanup:
         ranks: dict[Connection, tuple[int, BaseProcess]] = {}
         for rank in range(count):
             ours, theirs = context.Pipe()
@@ -60,6 +65,24 @@ def launch(
         for _, leaving in ranks.values():
             leaving.join(_GRACE_SECONDS)
         return answers
+
+
+@cache
+def _temporary_folder() -> Path:
+    """The folder where multiprocessing keeps the fork server's socket, and removes at exit.
+
+    A scratch folder inside it shows whether this process lives, in case it is killed.
+    """
+    _remove_folders_of_killed_runs()
+    folder = Path(get_temp_dir())
+    if multiprocessing.parent_process() is None:  # or else the folder may be the parent's
+        _until_exit.enter_context(scratch_folder(folder))
+    return folder
+
+
+def _remove_folders_of_killed_runs() -> None:
+    for marker in abandoned(Path(gettempdir()), within="pymp-*"):
+        shutil.rmtree(marker.parent, ignore_errors=True)
 
 
 def _end(process: BaseProcess, pipe: Connection) -> None:
@@ -117,4 +140,7 @@ def _await_dismissal(pipe: Connection) -> None:
     try:
         pipe.recv_bytes()
     except (EOFError, ConnectionError):  # the parent is gone
-        os._exit(1)
+        try:
+            _remove_folders_of_killed_runs()
+        finally:
+            os._exit(1)

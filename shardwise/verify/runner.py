@@ -1,11 +1,13 @@
 """Verifies many ops, on several cores."""
 
 import os
+import signal
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from importlib import import_module
-from multiprocessing import get_context
+from multiprocessing import get_context, parent_process
+from threading import Thread
 
 from shardwise.engine import Op
 from shardwise.errors import ShardingError
@@ -76,11 +78,24 @@ def _each(
         yield from map(task, ops)
         return
     # Forking is unsafe once a library such as PyTorch has started threads.
-    pool = ProcessPoolExecutor(jobs, get_context("spawn"), _import_all, (references,))
+    pool = ProcessPoolExecutor(jobs, get_context("spawn"), _start_worker, (references,))
     try:
         yield from pool.map(task, ops)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _start_worker(references: Sequence[str]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches us too, but the parent acts on it
+    Thread(target=_exit_with_parent, daemon=True).start()
+    _import_all(references)
+
+
+def _exit_with_parent() -> None:
+    """A pool's worker would wait for ever if its parent were killed."""
+    if parent := parent_process():
+        parent.join()
+        os._exit(1)
 
 
 def _import_all(modules: Sequence[str]) -> None:

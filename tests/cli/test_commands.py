@@ -66,6 +66,7 @@ def test_json(shardwise):
         ("softmax [4,8@a] -2", "out: f32[4, 8@a]"),
         ("transpose [4@a,8] perm=1,0", "out: f32[8, 4@a]"),
         ("reshape [4@a,8] 'shape=(-1, 2)'", "out: f32[16@a, 2]"),
+        ("topk [2000] k=1,024 --mesh a=2", "out: f32[1024]"),
         ("scale [4@a] scale=1e-3", "out: f32[4@a]"),
         ("layer_norm [4@a,8] none [8]", "scale: none"),
         ("concat [4@a,2] [4,3] axis=1", "out: f32[4@a, 5]"),
@@ -98,6 +99,17 @@ def test_ways_to_give_arguments(shardwise, words, line):
         ("infer relu_grad [4] [4] --reverse --mesh a=2", "has no reverse"),
         ("infer softmax [4] axes=0 --mesh a=2", "Did you mean 'axis'?"),
         ("infer softmax [4] axis=last --mesh a=2", "axis is 'last', but it must be an integer"),
+        ("infer relu [32,000@a] --mesh a=2", "thousands separator"),
+        ("infer reshape [32,1] shape=32,000 --mesh a=2", "thousands separator"),
+        ("infer reshape [8192] shape=8k --mesh a=2", "write '8k' in full"),
+        ("infer relu [4] --mesh a=2 --mesh a=4", "--mesh: given twice, as a=2 and a=4"),
+        ("verify relu --seed 0 --seed 1", "--seed: given twice"),
+        ("generate --ops a.yaml --out a --out b", "--out: given twice"),
+        ("generate --ops a.yaml --out -", "standard input or output"),
+        ("generate --ops - --out out", "standard input or output"),
+        ("init -", "standard input or output"),
+        ("plan - --mesh a=2", "standard input or output"),
+        ("plan m --seq 8.192", "like 8192 or 8k"),
         ("ops --package nowhere", "cannot import the package nowhere"),
         ("ops --package .", "it has no registry.py"),
         ("ops --package ./nowhere", "nor an existing path"),
@@ -108,6 +120,13 @@ def test_ways_to_give_arguments(shardwise, words, line):
 )
 def test_bad_input_gets_one_message(shardwise, line, words):
     assert words in shardwise(line, status=2)
+
+
+def test_a_number_that_may_have_a_separator_is_warned_of(capsys):
+    assert main(["infer", "relu", "[8, 50,257]", "--mesh=a=2"]) == 0
+    assert "50,257 is read as separate numbers" in capsys.readouterr().err
+    assert main(["infer", "relu", "[8,50,257]", "--mesh=a=2"]) == 0
+    assert capsys.readouterr().err == ""
 
 
 def test_ops(shardwise):

@@ -7,7 +7,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 LAYERS = [
-    "errors memo dtypes cuts spec spec_text mesh schema files",
+    "errors memo dtypes cuts spec number_text spec_text mesh schema scratch files",
     "resharding __init__",
     "engine",
     "rules",

@@ -66,6 +66,28 @@ def what_one_side_cannot_express_is_refused():
         exchange.spec_of(jax.numpy.ones(2))
 
 
+def nothing_is_dropped_without_a_word():
+    mesh = exchange.to_mesh(MESH)
+    with pytest.raises(ShardingError, match="`reduced`"):
+        exchange.from_partition_spec(MESH, jax.P("b", reduced={"a"}), [6])
+    with pytest.warns(UserWarning, match="pinned_host"):
+        exchange.from_sharding(jax.NamedSharding(mesh, jax.P("b"), memory_kind="pinned_host"), [6])
+    with pytest.raises(ShardingError, match="orders its devices"):
+        reordered = jax.NamedSharding(mesh, jax.P("b"), _logical_device_ids=(5, 4, 3, 2, 1, 0))
+        exchange.from_sharding(reordered, [6])
+
+    def read_inside(x):
+        return exchange.from_sharding(jax.typeof(x).sharding, x.shape)
+
+    array = jax.device_put(jax.numpy.ones(6), jax.NamedSharding(mesh, jax.P("b")))
+    with pytest.raises(ShardingError, match="manual"):
+        jax.shard_map(read_inside, mesh=mesh, in_specs=jax.P("b"), out_specs=jax.P("b"))(array)
+    backwards = Mesh(MESH.axes, [5, 4, 3, 2, 1, 0])
+    with pytest.raises(ShardingError, match="is on the mesh"):
+        exchange.to_sharding(backwards.parse("[6@b]"), exchange.to_mesh(Mesh(MESH.axes)))
+    assert exchange.to_sharding(Mesh(MESH.axes).parse("[6@b]"), exchange.to_mesh(backwards))
+
+
 if __name__ == "__main__":
     import jax
 
@@ -75,3 +97,4 @@ if __name__ == "__main__":
     an_unreduced_product_is_a_pending_sum()
     short_partition_specs_and_abstract_meshes_are_read()
     what_one_side_cannot_express_is_refused()
+    nothing_is_dropped_without_a_word()

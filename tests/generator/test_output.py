@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from generator import formatting
+from shardwise.scratch import scratch_folder
 from tests.generator.project import REPOSITORY, SCALED, entry, python
 
 MORE = SCALED + entry("extra", rule="n -> n")
@@ -116,14 +117,24 @@ def test_termination_waits_until_every_file_is_in_place(project):
     assert project.generate(check=True).diff == ""
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs file locks")
 def test_what_a_killed_run_left_is_cleared_away(project):
     project.generate(SCALED)
     staging = project.out / ".shardwise-staging-1"
     (staging / "new").mkdir(parents=True)
-    os.utime(staging, (1e9, 1e9))
-    assert project.generate(check=True).diff == ""
+    assert "left by a run that was killed" in project.generate(check=True).diff
     project.generate()
     assert not staging.exists()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs file locks")
+def test_the_staging_folder_of_a_live_run_is_left_alone(project):
+    project.generate(SCALED)
+    with scratch_folder(project.out) as staging:
+        os.utime(staging, (1e9, 1e9))
+        assert project.generate(check=True).diff == ""
+        project.generate(MORE)
+        assert staging.exists()
 
 
 def test_edit_of_the_same_length_is_not_hidden_by_bytecode(project):

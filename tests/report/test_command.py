@@ -47,6 +47,27 @@ def test_several_meshes_are_compared_and_each_has_its_file(plan):
     assert str(Plan.load("p.dp=2,tp=4.json").mesh) == "dp=2,tp=4"
 
 
+def test_several_layouts_are_compared_and_each_has_its_file(plan):
+    status, out, _ = plan(f"{USUAL} --layout data-parallel --json p.json")
+    assert status == 0
+    assert ["layout", "layout.yaml", "data-parallel"] in map(str.split, out.splitlines())
+    assert Plan.load("p.layout.json").collectives
+    assert not Plan.load("p.data-parallel.json").collectives
+
+
+@pytest.mark.parametrize("option", ["--json", "--html", "--save-graph"])
+def test_a_dash_is_standard_output(plan, option):
+    plan(f"{USUAL} {option} file")
+    assert plan(f"{USUAL} {option} -") == (0, Path("file").read_text(encoding="utf-8"), "")
+    assert not Path("-").exists()
+
+
+@pytest.mark.parametrize("text", ["8k", "8K", "8,192", "8_192", "8192"])
+def test_counts_sizes_and_optimizers_as_people_type_them(plan, text):
+    assert "seq cannot be 8192" in plan(f"{USUAL} --seq {text}")[2]
+    assert plan(f"{USUAL} --train --optimizer AdamW --device-memory 80gb")[0] == 0
+
+
 def test_the_number_in_the_report_is_what_why_takes(plan):
     row = next(line for line in plan(f"{USUAL} --train")[1].splitlines() if " activation g" in line)
     status, out, _ = plan(f"{USUAL} --train --why {row.split()[-1]}")
@@ -73,6 +94,8 @@ def test_the_number_in_the_report_is_what_why_takes(plan):
         (f"{USUAL} --json graph.json", "would replace an input"),
         (f"{USUAL} --json p --html ./p", "would replace another output"),
         (f"{USUAL} --json p.json --html nowhere/p.html", "its folder does not exist"),
+        (f"{USUAL} --json - --html -", "takes one thing"),
+        (f"{USUAL} --json - --mesh dp=1,tp=8", "takes one thing"),
         (f"{USUAL} --html .", "this is a folder"),
     ],
 )

@@ -111,7 +111,7 @@ def test_quantities_are_read_with_their_units():
     assert [time_text(time) for time in (0, 2e-6, 0.0125, 90)] == ["0 s", "2 us", "12.5 ms", "90 s"]
 
 
-@pytest.mark.parametrize("text", ["25", "25Gb/s", "-1GB/s", "1e999GB/s", "nan", "", "0", "pp=1B/s"])
+@pytest.mark.parametrize("text", ["25", "25gb/s", "-1GB/s", "1e999GB/s", "nan", "", "0", "pp=1B/s"])
 def test_a_doubtful_bandwidth_is_refused(text):
     with pytest.raises(ShardingError, match="--bandwidth"):
         read_links([], [text], [Mesh(dp=2)])

@@ -8,10 +8,25 @@ from shardwise.errors import ShardingError
 from shardwise.mesh import Mesh
 
 
-def path_for(path: str, mesh: Mesh, meshes: Sequence[Mesh]) -> str:
-    """The path itself for one mesh. For several, `plan.json` becomes `plan.dp=2,tp=4.json`."""
+def path_for(
+    path: str,
+    mesh: Mesh,
+    meshes: Sequence[Mesh],
+    layout: str | None = None,
+    layouts: Sequence[str | None] = (),
+) -> str:
+    """The path itself for one plan. For several, it names the layout and the mesh that vary.
+
+    `plan.json` becomes `plan.dp=2,tp=4.json`, or `plan.tensor-parallel.dp=2,tp=4.json`.
+    """
+    if path == "-":
+        return path
     stem, suffix = os.path.splitext(path)
-    return path if len(meshes) == 1 else f"{stem}.{mesh}{suffix}"
+    if len(layouts) > 1:
+        names = [Path(str(each)).stem for each in layouts]
+        at = layouts.index(layout)
+        stem += f".{names[at]}" + f"-{at + 1}" * (names.count(names[at]) > 1)
+    return f"{stem}.{mesh}{suffix}" if len(meshes) > 1 else stem + suffix
 
 
 def check_destinations(written: Sequence[str | None], read: Sequence[str | None]) -> None:

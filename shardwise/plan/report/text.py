@@ -32,14 +32,20 @@ def text_report(plan: Plan, *, device_memory: int | None = None) -> str:
     return _joined(sections)
 
 
-def comparison(plans: Sequence[Plan], *, device_memory: int | None = None) -> str:
-    """One column for each plan, and then their warnings. The plans are of one model."""
+def comparison(
+    plans: Sequence[Plan], *, device_memory: int | None = None, layouts: Sequence[str] | None = None
+) -> str:
+    """One column for each plan, and then their warnings. The plans are of one model.
+
+    `layouts` names each plan's layout, if they differ.
+    """
     if not plans:
         raise TypeError("comparison: plans is empty, but it needs at least one plan")
     traffic = [{t.mesh_axes: t.forward + t.backward for t in totals.traffic_of(p)} for p in plans]
     memory = [totals.memory_parts(plan) for plan in plans]
     lines: list[Line] = [
         ["per device", *(str(plan.mesh) for plan in plans)],
+        *([["layout", *layouts]] if layouts else []),
         ["devices", *(f"{plan.mesh.size:,}" for plan in plans)],
         ["collectives", *(f"{len(plan.collectives):,}" for plan in plans)],
     ]
@@ -53,12 +59,14 @@ def comparison(plans: Sequence[Plan], *, device_memory: int | None = None) -> st
     if device_memory is not None:
         fits = ["yes" if plan.memory.peak <= device_memory else "no" for plan in plans]
         lines.append([f"fits in {size_text(device_memory)}", *fits])
+    under = [f" under {layout}" for layout in layouts] if layouts else [""] * len(plans)
+    compared = f"in {len(plans)} ways" if layouts else f"on {len(plans)} meshes"
     return _joined(
         [
-            _heading(plans[0], f"on {len(plans)} meshes"),
+            _heading(plans[0], compared),
             _unruled(plans[0]),
             table(lines, "<" + ">" * len(plans)),
-            *(_warnings(plan, f"Warnings on {plan.mesh}") for plan in plans),
+            *(_warnings(p, f"Warnings on {p.mesh}{text}") for p, text in zip(plans, under)),
         ]
     )
 

@@ -11,19 +11,26 @@ from shardwise.verify.reference import Array
 _SHIFT = 12  # the asymptotic series below are exact to 1e-12 from here on
 
 
-def _on_arrays(function: Callable[[float], float]) -> Callable[[Array], Array]:
+def _on_arrays(
+    function: Callable[[float], float], at_poles: Callable[[float], float] = lambda _: math.nan
+) -> Callable[[Array], Array]:
     def total(value: float) -> float:
         try:
             return function(value)
         except ValueError:
-            return math.nan
+            return at_poles(value)
+        except OverflowError:
+            return math.inf
 
     return np.vectorize(total, otypes=[np.float64])
 
 
 erf = _on_arrays(math.erf)
-erfinv = _on_arrays(lambda value: NormalDist().inv_cdf((value + 1) / 2) / math.sqrt(2))
-lgamma = _on_arrays(math.lgamma)
+erfinv = _on_arrays(
+    lambda value: NormalDist().inv_cdf((value + 1) / 2) / math.sqrt(2),
+    lambda value: value * math.inf if abs(value) == 1 else math.nan,
+)
+lgamma = _on_arrays(math.lgamma, lambda _: math.inf)
 
 
 def sigmoid(x: Array) -> Array:

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from shardwise.verify.reference import Array, NoValues, reference, sample, uniform
+from shardwise.verify.references._special import erfinv
 
 _UPSCALE, _DOWNGRADE = "upscale_in_train", "downgrade_in_infer"
-_LARGEST_COUNT = 64  # far beyond what the samples' rates can draw
+_LARGEST_RATE, _LARGEST_COUNT = 40, 110  # of a Poisson distribution that is summed term by term
 
 
 def _kept(shape: tuple[int, ...], noise: Array | None, p: float, is_test: bool) -> Array:
@@ -71,7 +72,18 @@ def bernoulli(x: Array, noise: Array) -> Array:
 
 @reference("poisson", samples=[sample((4, 6)), sample((3, 1, 5))], values={"x": uniform(0.5, 6)})
 def poisson(x: Array, noise: Array) -> Any:
-    """The count at which the distribution function passes the noise."""
+    """The count at which the distribution function passes the noise.
+
+    Large rates, whose first masses underflow, get the normal approximation with its skew term.
+    """
+    z = np.sqrt(2) * erfinv(2 * np.maximum(noise, 2.0**-53) - 1)
+    approximate = np.round(x + z * np.sqrt(x) + (z**2 - 1) / 6)
+    return np.where(
+        x > _LARGEST_RATE, approximate, _summed_poisson(np.minimum(x, _LARGEST_RATE), noise)
+    )
+
+
+def _summed_poisson(x: Array, noise: Array) -> Any:
     ratios = x[..., None] / np.arange(1, _LARGEST_COUNT)
     masses = np.cumprod(np.concatenate([np.exp(-x[..., None]), ratios], axis=-1), axis=-1)
     return np.sum(np.cumsum(masses, axis=-1) <= noise[..., None], axis=-1, dtype=x.dtype)

@@ -198,7 +198,11 @@ def some(x: Array, axis: Sequence[int], keepdim: bool) -> Any:
 
 @reference("logsumexp", samples=[*_samples(), sample((2, 3), [0], reduce_all=True)])
 def logsumexp(x: Array, axis: Sequence[int], keepdim: bool, reduce_all: bool) -> Any:
-    return np.log(np.sum(np.exp(x), _axes(x, axis, reduce_all), keepdims=keepdim))
+    axes = _axes(x, axis, reduce_all)
+    top = np.max(x, axes, keepdims=True, initial=_bounds(x)[0])
+    shift = np.where(np.isfinite(top), top, 0)
+    out = shift + np.log(np.sum(np.exp(x - shift), axes, keepdims=True))
+    return out if keepdim else np.squeeze(out, axes)
 
 
 @_gradient("logsumexp_grad")
@@ -206,9 +210,17 @@ def _logsumexp_slope(x: Array, out: Array, axes: _Axes) -> Any:
     return np.exp(x - out)
 
 
+def _norm(x: Array, order: float, axes: _Axes, keepdim: bool) -> Any:
+    """Scaled by the element that dominates, so that no power overflows."""
+    extreme = (largest if order > 0 else smallest)(abs(x), axes, True)
+    scale = np.where(np.isfinite(extreme) & (extreme > 0), extreme, 1)
+    out = scale * np.sum((abs(x) / scale) ** order, axes, keepdims=True) ** (1 / order)
+    return out if keepdim else np.squeeze(out, axes)
+
+
 @reference("frobenius_norm", samples=[*_samples("keep_dim"), sample((2, 3), [0], reduce_all=True)])
 def frobenius_norm(x: Array, axis: Sequence[int], keep_dim: bool, reduce_all: bool) -> Any:
-    return np.sqrt(np.sum(x**2, _axes(x, axis, reduce_all), keepdims=keep_dim))
+    return _norm(x, 2, _axes(x, axis, reduce_all), keep_dim)
 
 
 @_gradient("frobenius_norm_grad")
@@ -243,7 +255,7 @@ def p_norm(x: Array, porder: float, axis: int, keepdim: bool, asvector: bool) ->
         return np.sum(x != 0, axes, x.dtype, keepdims=keepdim)
     if math.isinf(porder):
         return (largest if porder > 0 else smallest)(abs(x), axes, keepdim)
-    return np.sum(abs(x) ** porder, axes, keepdims=keepdim) ** (1 / porder)
+    return _norm(x, porder, axes, keepdim)
 
 
 @reference("p_norm_grad")
