@@ -13,7 +13,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         "model",
         type=path,
         metavar="MODEL",
-        help="a Hugging Face folder, config.json or hub name, a .pt2 file, or a saved graph",
+        help="a Hugging Face folder, config.json or hub name, a .pt2 file, a saved graph or plan",
     )
     add("--mesh", action="append", default=[], help="the axes and their sizes, as in dp=2,tp=4")
     add(

@@ -1,17 +1,17 @@
 """`shardwise plan`: shards a whole model, and prints what that costs."""
 
 import argparse
+import os
 import sys
 from itertools import product
-from os import fspath
 
 from shardwise.cli.arguments import STANDARD_STREAM, output_path
 from shardwise.cli.model_options import add_model_options, layout_names_of, meshes_of
 from shardwise.cli.progress import progress
 from shardwise.errors import ShardingError
 from shardwise.files import STANDARD_OUTPUT, FilePath, show, write_atomically
-from shardwise.frontend.loading import HF_LAYOUT, default_batch, load_layout, load_model
-from shardwise.plan import Plan, make_plan
+from shardwise.frontend.loading import HF_LAYOUT, default_batch, load_layout, load_model, model_kind
+from shardwise.plan import Graph, Plan, make_plan
 from shardwise.plan.accounting import OPTIMIZER_STATES
 from shardwise.plan.report import comparison, html_report, text_report
 from shardwise.plan.report.destinations import check_destinations, path_for
@@ -19,6 +19,8 @@ from shardwise.plan.report.text import printable
 from shardwise.plan.report.units import read_links, read_size
 
 __all__ = ["add_arguments", "run"]
+
+_REPORT_OPTIONS = ("model", "device_memory", "why", "json", "html", "save_graph")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,11 +58,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     # All that can be checked is checked before the import, which takes seconds.
     meshes = meshes_of(options)
-    if not meshes and (not options.save_graph or options.json or options.html or options.why):
-        raise ShardingError("give a mesh, as in --mesh dp=2,tp=4")
-    links = read_links(options.latency, options.bandwidth, meshes)
     memory = options.device_memory
     memory = None if memory is None else read_size(memory, "--device-memory")
+    if not meshes and (not options.save_graph or options.json or options.html or options.why):
+        if os.path.isfile(options.model) and model_kind(options.model) == "plan":
+            return _report_saved(options, memory)
+        raise ShardingError("give a mesh, as in --mesh dp=2,tp=4")
+    links = read_links(options.latency, options.bandwidth, meshes)
     names = layout_names_of(options)
     layouts = {name: load_layout(name) for name in names if name != HF_LAYOUT}
     cases = list(product(names, meshes))
@@ -79,9 +83,7 @@ def run(options: argparse.Namespace) -> int:
             dtype=options.dtype,
             train=options.train,
         )
-    if options.save_graph:
-        graph.save(path := _destination(options.save_graph))
-        _note("saved the graph", path)
+    _save_graph(graph, options.save_graph)
     if not meshes:
         return 0
     if HF_LAYOUT in names:
@@ -102,18 +104,51 @@ def run(options: argparse.Namespace) -> int:
     labels = [str(name) for name, _ in cases] if len(names) > 1 else None
     answer = _answer(plans, labels, options.why, memory)
     for (name, mesh), plan in zip(cases, plans):
-        if options.json:
-            plan.save(path := _destination(path_for(options.json, mesh, meshes, name, names)))
-            _note("saved the plan", path)
-        if options.html:
-            with progress("drawing the page"):
-                page = html_report(plan, device_memory=memory)
-            path = _destination(path_for(options.html, mesh, meshes, name, names))
-            write_atomically(path, page)
-            _note("wrote the page", path)
+        json, html = (
+            path and path_for(path, mesh, meshes, name, names)
+            for path in (options.json, options.html)
+        )
+        _save_plan(plan, json, html, memory)
     if not prints_a_file:
         show(answer)
     return 0
+
+
+def _report_saved(options: argparse.Namespace, memory: int | None) -> int:
+    """Show a saved plan as it is, without planning."""
+    parser = argparse.ArgumentParser()
+    add_arguments(parser)
+    for name, value in vars(options).items():
+        if name not in _REPORT_OPTIONS and value != parser.get_default(name):
+            raise ShardingError(
+                f"{options.model} is a saved plan, which --{name.replace('_', '-')} cannot change; "
+                "give a mesh, as in --mesh dp=2,tp=4, to plan its graph again"
+            )
+    prints_a_file = _check_outputs([options.json, options.html, options.save_graph], options)
+    plan = Plan.load(options.model)
+    answer = _answer([plan], None, options.why, memory)
+    _save_graph(plan.graph, options.save_graph)
+    _save_plan(plan, options.json, options.html, memory)
+    if not prints_a_file:
+        show(answer)
+    return 0
+
+
+def _save_graph(graph: Graph, name: str | None) -> None:
+    if name:
+        graph.save(path := _destination(name))
+        _note("saved the graph", path)
+
+
+def _save_plan(plan: Plan, json: str | None, html: str | None, memory: int | None) -> None:
+    if json:
+        plan.save(path := _destination(json))
+        _note("saved the plan", path)
+    if html:
+        with progress("drawing the page"):
+            page = html_report(plan, device_memory=memory)
+        write_atomically(path := _destination(html), page)
+        _note("wrote the page", path)
 
 
 def _check_outputs(files: list[str | None], options: argparse.Namespace) -> bool:
@@ -148,4 +183,4 @@ def _answer(
 
 def _note(what: str, path: FilePath) -> None:
     if path is not STANDARD_OUTPUT:
-        print(printable(f"{what} to {fspath(path)}"), file=sys.stderr)
+        print(printable(f"{what} to {os.fspath(path)}"), file=sys.stderr)

@@ -18,6 +18,7 @@ from shardwise.frontend.lowering import lower
 from shardwise.graph.graph import Graph
 from shardwise.mesh import Mesh
 from shardwise.plan.layout import Layout
+from shardwise.plan.model import Plan
 
 HF_LAYOUT = "hf"
 
@@ -27,7 +28,7 @@ _KINDS = "a saved graph, a .pt2 file, or a Hugging Face folder, config.json or h
 
 
 def model_kind(model: str | PathLike[str]) -> str:
-    """What the model is: "graph" (saved), "pt2" (exported) or "config" (Hugging Face's)."""
+    """What the model is: "graph" or "plan" (saved), "pt2" or "config" (Hugging Face's)."""
     name, path = fspath(model), Path(model)
     if name and path.is_dir():
         return "config"
@@ -47,6 +48,8 @@ def model_kind(model: str | PathLike[str]) -> str:
         raise ShardingError(f"{name}:{error.lineno}: this is not JSON: {error.msg}") from None
     except (ValueError, RecursionError) as error:
         raise ShardingError(f"{name}: this is not JSON: {error}") from None
+    if document.get("format") == "shardwise-plan":
+        return "plan"
     return "graph" if "format" in document and "model_type" not in document else "config"
 
 
@@ -58,14 +61,17 @@ def load_model(
     dtype: str | None = None,
     train: bool = False,
 ) -> Graph:
-    """The graph of a saved graph, a .pt2 file, or a Hugging Face folder, config or hub name.
+    """The graph of a saved graph or plan, a .pt2 file, or a Hugging Face model's config.
 
     The options are those of `from_config`. The other kinds have their sizes and dtypes fixed.
     """
     kind = model_kind(model)
     if kind == "config":
         return from_config(model, batch=batch, seq=seq, dtype=dtype, train=train)
-    graph = Graph.load(model) if kind == "graph" else _from_archive(Path(model))
+    if kind == "plan":
+        graph = Plan.load(model).graph
+    else:
+        graph = Graph.load(model) if kind == "graph" else _from_archive(Path(model))
     _check_matches(graph, fspath(model), batch, seq, dtype)
     return graph
 

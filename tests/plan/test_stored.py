@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from shardwise import Mesh
+from shardwise.cli import main
 from shardwise.plan import Graph, Layout, Plan, make_plan
 from shardwise.plan.report import html_report, text_report
 from tests.plan.helpers import assert_runs_as_on_one_device
@@ -48,6 +49,22 @@ def assert_opens_whole(path, folder, registry=None):
 @pytest.mark.parametrize("path", sorted(STORED.glob("plan-*.json")), ids=lambda path: path.stem)
 def test_a_stored_plan_opens_whole(path, tmp_path):
     assert_opens_whole(path, tmp_path)
+
+
+def test_the_command_reports_a_stored_plan_as_it_was_saved(tmp_path, capsys):
+    path = STORED / "plan-1-own-ops.json"
+    assert main(["plan", str(path), "--json", str(tmp_path / "again.json")]) == 0
+    assert capsys.readouterr().out == text_report(Plan.load(path)) + "\n"
+    assert_contains(*(json.loads(each.read_text()) for each in (tmp_path / "again.json", path)))
+    assert main(["plan", str(path), "--why", "head.scores"]) == 0
+    assert "out: f32[4@dp, 8@tp]" in capsys.readouterr().out
+    assert main(["plan", str(path), "--train"]) == 2
+    assert "which --train cannot change; give a mesh" in capsys.readouterr().err
+
+
+def test_the_command_plans_a_stored_plans_graph_again(capsys):
+    assert main(["plan", str(STORED / "plan-1-grouped-heads.json"), "--mesh", "tp=8"]) == 0
+    assert "grouped heads, forward pass on tp=8" in capsys.readouterr().out
 
 
 def test_the_stored_graph_opens_whole(tmp_path):
