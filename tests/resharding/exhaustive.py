@@ -4,6 +4,7 @@ It tries every pair of layouts, and decides whether a collective joins them from
 that each device holds.
 """
 
+from collections import defaultdict
 from functools import cache
 from itertools import combinations, permutations, product
 from math import ceil, inf, prod
@@ -34,7 +35,6 @@ def _elements(spec):
     ]
 
 
-@cache
 def _pooled(spec, axes):
     """What each device's group holds between them."""
     mesh, pools = spec.mesh, {}
@@ -52,12 +52,12 @@ def _sharding(spec):
 
 
 def _elements_sent(before, after, axes):
-    """None if no step over these axes joins the layouts, and 0 for a local one."""
+    """For layouts whose groups hold the same: None if no step joins them, 0 for a local one."""
     old, new, group = _sharding(before), _sharding(after), set(axes)
     was, now = set(before.partial), set(after.partial)
     devices = prod(before.mesh.axes[axis] for axis in axes)
     held, then_held = prod(before.local_shape()), prod(after.local_shape())
-    if _pooled(before, axes) != _pooled(after, axes) or old - group != new - group:
+    if old - group != new - group:
         return None
     if group <= was and now == was - group:
         if group <= new:
@@ -78,14 +78,23 @@ def _elements_sent(before, after, axes):
     return None
 
 
+@cache
+def _steps(specs, axes):
+    """Each step over these mesh axes, with what it sends. No network changes them."""
+    alike = defaultdict(list)
+    for at, spec in enumerate(specs):
+        alike[tuple(_pooled(spec, axes))].append(at)
+    pairs = [pair for group in alike.values() for pair in product(group, group)]
+    sent = [_elements_sent(specs[i], specs[j], axes) for i, j in pairs]
+    return [(*pair, count) for pair, count in zip(pairs, sent) if count is not None]
+
+
 def least_times(specs, links, movable):
     """The least time between every two of these layouts, moving only some mesh axes."""
-    groups = [g for n in range(len(movable)) for g in combinations(movable, n + 1)]
-    times = [[0.0 if a == b else inf for b in specs] for a in specs]
-    for (i, before), (j, after), axes in product(enumerate(specs), enumerate(specs), groups):
-        sent = _elements_sent(before, after, axes)
-        if sent is not None:
-            used = [links.get(axis, Link()) for axis in axes]
+    times = [[0.0 if i == j else inf for j in range(len(specs))] for i in range(len(specs))]
+    for axes in [g for n in range(len(movable)) for g in combinations(movable, n + 1)]:
+        used = [links.get(axis, Link()) for axis in axes]
+        for i, j, sent in _steps(tuple(specs), axes):
             time = max(k.latency for k in used) + 4 * sent / min(k.bandwidth for k in used)
             times[i][j] = min(times[i][j], time if sent else 0.0)
     for k in range(len(specs)):
