@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from shardwise import registry
 from shardwise.cli import main
 
 ROOT = Path(__file__).parents[2]
@@ -100,3 +101,11 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text(encoding="utf-8")
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_readme_counts_the_ops():
+    readme = " ".join(PAGES[0].read_text(encoding="utf-8").split())
+    count, without = re.search(r"(\d+) ops\*\*.*? All but (\w+) have a rule", readme).groups()
+    assert int(count) == len(registry.OPS)
+    numbers = ["none", "one", "two", "three", "four", "five", "six"]
+    assert numbers.index(without) == sum(op.is_default for op in registry.OPS)

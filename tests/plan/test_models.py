@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from functools import cache
+from pathlib import Path
 
 import pytest
 
@@ -181,13 +182,20 @@ def test_llama_8b():
     assert plan.warnings == ()
 
 
-@pytest.mark.parametrize(("base", "estimate"), [("tensor", 44.2), ("sequence", 34.3)])
-def test_llama_8b_peak_is_near_pytorchs_estimate(base, estimate):
+@pytest.mark.parametrize("base", ["tensor", "sequence"])
+def test_llama_8b_peaks_are_as_the_docs_say(base):
     """PyTorch's figures are for FSDP2 with AdamW, and for gathered logits."""
-    text = f"version: 1\nextends: fully-sharded-{base}-parallel\n"
-    layout = Layout.parse(text + "modules: {lm_head: {output: [dp, ...]}}")
-    plan = make_plan(llama_8b(), Mesh(dp=2, tp=4), layout, train=True)
-    assert plan.memory.peak / GIB == pytest.approx(estimate, rel=0.2)
+    name = f"fully-sharded-{base}-parallel"
+    page = (Path(__file__).parents[2] / "docs/planning.md").read_text(encoding="utf-8")
+    row = re.search(rf"^\| `{name}` \| ([\d.]+) \| ([\d.]+) \| ([\d.]+) \|", page, re.MULTILINE)
+    *stated, pytorchs = map(float, row.groups())
+    gathered = f"version: 1\nextends: {name}\nmodules: {{lm_head: {{output: [dp, ...]}}}}"
+    peaks = [
+        make_plan(llama_8b(), Mesh(dp=2, tp=4), layout, train=True).memory.peak / GIB
+        for layout in (Layout.load(name), Layout.parse(gathered))
+    ]
+    assert peaks == pytest.approx(stated, abs=0.05)
+    assert round(100 * (1 - peaks[1] / pytorchs)) == int(re.search(r"is (\d+)% under", page)[1])
 
 
 def test_the_models_own_plan_gathers_the_logits_and_is_warned_of():
