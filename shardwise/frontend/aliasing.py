@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 
 from shardwise.errors import ShardingError
@@ -31,6 +32,8 @@ def returns_view(call: Call) -> bool:
     if namespace != "aten" or not isinstance(given, Ref) or not call.results or not call.results[0]:
         return False
     result = call.results[0]
+    if call.is_view:
+        return True
     if name in _VIEWS_WHERE_POSSIBLE:
         return given.is_contiguous or not result.is_contiguous
     if name in _SAME_UNLESS_CHANGED:
@@ -48,6 +51,7 @@ class Cell:
     base: Cell | None = None  # for a view
     take: Callable[[Tensor], Tensor] | None = None  # the view, from its base
     taken_from: Tensor | None = None
+    ref: Ref | None = None  # for a tensor that is no view
 
     @property
     def root(self) -> Cell:
@@ -63,6 +67,24 @@ class Cell:
             self.base.write(b, _put_back(b, self.base.read(), self.take, tensor))
             self.taken_from = self.base.read()
         self.tensor = tensor
+
+
+def storage_of(b: Builder, cell: Cell) -> tuple[Cell, int] | None:
+    """The memory behind a tensor as a flat view, and where that starts. None if it has gaps."""
+    root = cell.root
+    assert root.ref is not None
+    shape, strides = root.ref.shape, root.ref.strides
+    order = sorted(range(len(strides)), key=lambda axis: -strides[axis])
+    in_order = root.ref._replace(
+        shape=tuple(shape[axis] for axis in order), strides=tuple(strides[axis] for axis in order)
+    )
+    if not in_order.is_contiguous or root.ref.dtype != cell.tensor.dtype:
+        return None
+    view = root
+    for take in partial(b.transpose, order=order), partial(b.reshape, shape=[prod(shape)]):
+        whole = view.read()
+        view = Cell(take(whole), view, take, whole)
+    return view, root.ref.offset
 
 
 def _put_back(b: Builder, whole: Tensor, take: Callable[[Tensor], Tensor], part: Tensor) -> Tensor:

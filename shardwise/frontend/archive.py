@@ -235,7 +235,8 @@ class _Reader:
     def _ref(self, name: str) -> Ref:
         meta = self._graph["tensor_values"][name]
         shape, strides = (tuple(map(_size, meta[key])) for key in ("sizes", "strides"))
-        return Ref(self._scope + name, shape, _dtype(meta["dtype"]), strides)
+        offset = _size(meta["storage_offset"])
+        return Ref(self._scope + name, shape, _dtype(meta["dtype"]), strides, offset)
 
     def _symbolic(self, kind: str, argument: Any) -> Any:
         form, value = _variant(argument)

@@ -67,7 +67,7 @@ def _sources(exported: Any, block: Block) -> tuple[Source, ...]:
         role, name = _ROLES[spec.kind.name], spec.target or ref.name
         tensor = example if role == "input" else state[name]
         first = name if role == "input" else first_names.setdefault(id(tensor), name)
-        trainable = role in ("input", "parameter") and tensor.requires_grad
+        trainable = role != "constant" and tensor.requires_grad
         data = _elements(tensor) if role == "constant" else None
         sources.append(Source(ref, role, name, trainable, None if first == name else first, data))
     return tuple(sources)
@@ -108,8 +108,18 @@ def _block(module: Any, scope: str) -> Block:
             results = () if held[node] is None else tuple(_flat([held[node]]))
             changes = _written_arguments(node.target) & arguments.keys()
             op = _op_name(node.target)
-            calls.append(Call(node.name, op, arguments, results, path, frozenset(changes)))
+            is_view = None if changes else _shares_memory(node)
+            calls.append(Call(node.name, op, arguments, results, path, frozenset(changes), is_view))
     return Block(tuple(inputs), tuple(calls), tuple(outputs))
+
+
+def _shares_memory(node: Any) -> bool | None:
+    """Whether all results are views of the first argument. None where the examples don't tell."""
+    given = getattr(next(iter(node.args), None), "meta", {}).get("val")
+    tensors: list[Any] = [given, *torch.utils._pytree.tree_leaves(node.meta.get("val"))]
+    if not all(isinstance(x, torch.Tensor) and x.layout == torch.strided for x in tensors):
+        return None
+    return len({x.untyped_storage()._cdata for x in tensors}) == 1 < len(tensors) or None
 
 
 def _op_name(target: Any) -> str:
@@ -133,9 +143,11 @@ def _written_arguments(target: Any) -> set[str]:
 
 def _described(name: str, example: Any) -> Any:
     if isinstance(example, torch.Tensor):
-        strides = example.stride() if example.layout == torch.strided else ()
+        is_dense = example.layout == torch.strided
+        strides = tuple(map(_size, example.stride())) if is_dense else ()
+        offset = _size(example.storage_offset()) if is_dense else 0
         dtype = str(example.dtype).removeprefix("torch.")
-        return Ref(name, tuple(map(_size, example.shape)), dtype, tuple(map(_size, strides)))
+        return Ref(name, tuple(map(_size, example.shape)), dtype, strides, offset)
     if isinstance(example, list | tuple):
         return [_described(f"{name}.{at}", item) for at, item in enumerate(example)]
     return _plain(example)

@@ -10,10 +10,12 @@ from typing import Any
 from shardwise import dtypes
 from shardwise.errors import ShardingError
 from shardwise.frontend import opaque
-from shardwise.frontend.aliasing import Cell, returns_view
+from shardwise.frontend.aliasing import Cell, returns_view, storage_of
 from shardwise.frontend.aten.table import CHECKS, DESCRIBED_BY_RESULT, TABLE, functional_name
 from shardwise.frontend.builder import Builder, Tensor, Unmappable
 from shardwise.frontend.program import (
+    GRADIENT_HOOK,
+    PYTHON_CALL,
     Block,
     Call,
     Program,
@@ -29,6 +31,8 @@ UPDATE = "update:"  # labels the new value of a tensor that is changed in place,
 
 _GRAD_MODE = "higher_order.wrap_with_set_grad_enabled"
 _AUTOCAST = "higher_order.wrap_with_autocast"  # its casts show in the results' dtypes
+_READS_STORAGE = ("aten.as_strided.default", "aten.as_strided_copy.default")
+_UNKNOWN_STORAGE = Symbol("unknown", "place in memory that a plan does not keep")
 
 
 def lower(program: Program, name: str) -> tuple[Graph, dict[str, str]]:
@@ -55,13 +59,14 @@ class _Lowering:
         self.given: dict[str, Tensor] = {}
         self._cells: dict[str, Cell] = {}
         self._used = _used_names(program)
+        self._autocast: dict[str, str] = {}  # the dtype, by device type
         by_name: dict[str, str] = {}
         # Inputs go last, since only they can be renamed.
         for source in sorted(program.sources, key=lambda source: source.role == "input"):
             ref = by_name[source.name] = source.ref.name
             if source.tied_to is None:
                 self.given[ref] = _declare(graph, source)
-                self._cells[ref] = Cell(self.given[ref])
+                self._cells[ref] = Cell(self.given[ref], ref=source.ref)
             else:
                 twin = by_name[source.tied_to]
                 self.given[ref], self._cells[ref] = self.given[twin], self._cells[twin]
@@ -88,8 +93,12 @@ class _Lowering:
         for call in calls:
             if call.op in (_GRAD_MODE, _AUTOCAST):
                 self._run_block(call, with_gradients)
+            elif call.op == GRADIENT_HOOK:  # all later readers get the hooked tensor
+                cell = self._cells[call.arguments["inputs"][0].name]
+                arguments = {name: self.read(given) for name, given in call.arguments.items()}
+                cell.tensor = self._expand(call, arguments, True)[0][0] or cell.tensor
             elif any(call.results):
-                self._run_call(call, with_gradients)
+                self._run_call(self._on_storage(call), with_gradients)
             elif not call.results and call.op not in CHECKS:
                 raise _hidden_change(call)
 
@@ -97,13 +106,42 @@ class _Lowering:
         given = list(call.arguments.values())
         at, block = next((at, item) for at, item in enumerate(given) if isinstance(item, Block))
         self._share(block.inputs, given[at + 1 :])
+        outer = self._autocast
+        if call.op == _AUTOCAST:
+            device_type, dtype, is_enabled = given[:3]
+            self._autocast = {key: held for key, held in outer.items() if key != device_type}
+            self._autocast |= {device_type: dtype.name} if is_enabled else {}
         self.run(block.calls, given[0] if call.op == _GRAD_MODE else with_gradients)
+        self._autocast = outer
         self._share(call.results, block.outputs)
 
     def _share(self, new: Sequence[Ref | None], known: Sequence[Any]) -> None:
         for ref, same in zip(new, known):
             if ref is not None:
                 self._cells[ref.name] = self._cells[same.name]
+
+    def _on_storage(self, call: Call) -> Call:
+        """`as_strided` counts in the memory behind its argument, so it is given that memory."""
+        if not call.op.startswith("aten.as_strided"):
+            return call
+        given = call.arguments["self"]
+        cell = self._cells[given.name]
+        if functional_name(call.op) not in _READS_STORAGE:
+            is_plain = cell.base is None and given.is_contiguous
+            change = {} if is_plain else {"storage_offset": _UNKNOWN_STORAGE}
+            return call._replace(arguments={**call.arguments, **change})
+        with self._expanding(call):
+            found = storage_of(self.builder, cell)
+        if found is None:
+            return call._replace(arguments={**call.arguments, "storage_offset": _UNKNOWN_STORAGE})
+        flat = given._replace(name=f"{call.name}/storage")
+        self._cells[flat.name], start = found
+        offset = call.arguments.get("storage_offset")
+        change = {
+            "self": flat,
+            "storage_offset": (given.offset if offset is None else offset) - start,
+        }
+        return call._replace(arguments={**call.arguments, **change})
 
     def _run_call(self, call: Call, with_gradients: bool) -> None:
         b = self.builder
@@ -135,7 +173,7 @@ class _Lowering:
             elif changed and at == 0:
                 self._cells[ref.name] = self._cells[call.arguments[changed].name]
             else:
-                self._cells[ref.name] = Cell(result)
+                self._cells[ref.name] = Cell(result, ref=ref)
 
     def _take_view(
         self, call: Call, arguments: dict[str, Any], with_gradients: bool, at: int, base: Tensor
@@ -171,13 +209,25 @@ class _Lowering:
                 results = self._mapped(call, arguments)
             except (Unmappable, ShardingError, TypeError) as error:  # or our op refuses the call
                 b.updates.clear()
-                tensors, text = opaque.stored(arguments)
-                wanted = [(ref.shape, ref.dtype) for ref in call.results if ref]
-                made = b.opaque(call.op, tensors, {"arguments": text, "reason": str(error)}, wanted)
-                results = [made.pop(0) if ref else None for ref in call.results]
+                results = self._opaque(call, arguments, str(error))
             if not with_gradients:
                 results = [result and b.detach(result) for result in results]
             return results, b.updates
+
+    def _opaque(self, call: Call, arguments: Mapping[str, Any], reason: str) -> list[Tensor | None]:
+        attributes: dict[str, Any]
+        if call.op in (PYTHON_CALL, GRADIENT_HOOK):
+            op, tensors = arguments["name"], arguments["inputs"]
+            attributes = {name: arguments[name] for name in ("python_call", "elementwise")}
+            attributes["reason"] = "it is Python code"
+        else:
+            op, (tensors, text) = call.op, opaque.stored(arguments)
+            attributes = {"arguments": text, "reason": reason}
+            if self._autocast:
+                attributes["autocast"] = list(self._autocast.items())
+        wanted = [(ref.shape, ref.dtype) for ref in call.results if ref]
+        made = self.builder.opaque(op, tensors, attributes, wanted)
+        return [made.pop(0) if ref else None for ref in call.results]
 
     def _mapped(self, call: Call, arguments: Mapping[str, Any]) -> list[Tensor | None]:
         expansion = TABLE.get(functional_name(call.op))
@@ -211,9 +261,9 @@ def _declare(graph: Graph, source: Source) -> Tensor:
     if source.role == "parameter":
         graph.parameter(name, ref.shape, ref.dtype, trainable=source.trainable)
     elif source.role == "buffer":
-        graph.buffer(name, ref.shape, ref.dtype)
+        graph.buffer(name, ref.shape, ref.dtype, trainable=source.trainable)
     elif source.role == "constant":
-        graph.constant(name, ref.shape, ref.dtype, source.data)
+        graph.constant(name, ref.shape, ref.dtype, source.data, trainable=source.trainable)
     else:
         while name in graph.values or name in graph.aliases:
             name += "_"

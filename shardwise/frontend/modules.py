@@ -10,6 +10,7 @@ from typing import Any, TextIO
 
 from shardwise.errors import ShardingError
 from shardwise.frontend.lowering import UPDATE, lower
+from shardwise.frontend.program import Program
 from shardwise.graph.graph import Graph
 
 
@@ -19,11 +20,13 @@ class Imported:
     Parameters and buffers need no translation: the graph names them as the module does.
     """
 
-    def __init__(self, exported: Any, name: str = "model") -> None:
+    def __init__(self, exported: Any, name: str = "model", program: Program | None = None) -> None:
+        """`program` replaces the one that is read from `exported`."""
         from shardwise.frontend.exported import labels_of, read_exported
 
         self.exported = exported
-        self.graph, self._names = lower(read_exported(exported), name)
+        self.graph, self._names = lower(program or read_exported(exported), name)
+        self._call_spec, self._signature = exported.call_spec, exported.graph_signature
         self._labels = labels_of(exported)
 
     @property
@@ -44,7 +47,7 @@ class Imported:
         """The graph's inputs by name, from the arguments of a call like the example."""
         from torch.utils._pytree import tree_flatten
 
-        expected = self.exported.call_spec.in_spec
+        expected = self._call_spec.in_spec
         given = dict(kwargs or {})
         ordered = {key: given.pop(key) for key in expected.child(1).context if key in given}
         leaves, tree = tree_flatten((tuple(args), ordered | given))
@@ -54,7 +57,7 @@ class Imported:
                 f"give {expected.child(0).num_children} by position "
                 f"and {expected.child(1).context} by name, nested in the same way"
             )
-        specs = self.exported.graph_signature.input_specs
+        specs = self._signature.input_specs
         named = {}
         for spec, leaf in zip([spec for spec in specs if spec.kind.name == "USER_INPUT"], leaves):
             if spec.arg.name in self._names:
@@ -68,9 +71,9 @@ class Imported:
 
     def result(self, outputs: Mapping[str, Any]) -> Any:
         """What the module returns, from the graph's outputs by label."""
-        specs = self.exported.graph_signature.output_specs
+        specs = self._signature.output_specs
         returned = [spec.arg for spec in specs if spec.kind.name == "USER_OUTPUT"]
-        return self.exported.call_spec.out_spec.unflatten(
+        return self._call_spec.out_spec.unflatten(
             [
                 outputs[label] if label in self.graph.outputs else getattr(spec, "value", None)
                 for label, spec in zip(self._labels, returned)
@@ -86,8 +89,18 @@ def trace(
 
     if not isinstance(module, torch.nn.Module):
         raise TypeError(f"module is a {type(module).__name__}, but it must be a torch.nn.Module")
-    args = (args,) if isinstance(args, torch.Tensor) else tuple(args)
     name = type(module).__name__
+    with torch.enable_grad():
+        return Imported(export(module, args, kwargs, name), name)
+
+
+def export(module: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None, name: str) -> Any:
+    """The module's `ExportedProgram`, in the current gradient mode."""
+    import torch
+
+    from shardwise.frontend.eager import eager_semantics
+
+    args = (args,) if isinstance(args, torch.Tensor) else tuple(args)
     # Export takes one tensor that is given twice for one input, as with `labels=input_ids`.
     args, keywords = torch.utils._pytree.tree_map_only(
         torch.Tensor,
@@ -96,11 +109,12 @@ def trace(
     )
     stderr: Any = _WithoutGraphs(sys.stderr)
     try:
-        with torch.enable_grad(), _no_logged_tracebacks(), redirect_stderr(stderr):
-            exported = torch.export.export(module, args, keywords, strict=False)
+        with eager_semantics(), _no_logged_tracebacks(), redirect_stderr(stderr):
+            return torch.export.export(module, args, keywords, strict=False)
+    except ShardingError as error:
+        raise ShardingError(f"cannot trace {name}: {error}") from error
     except Exception as error:  # the module's own code may raise anything
         raise ShardingError(f"torch.export cannot trace {name}: {summary(error)}") from error
-    return Imported(exported, name)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from shardwise.errors import ShardingError
@@ -29,7 +30,10 @@ def stored(arguments: Mapping[str, Any]) -> tuple[list[Tensor], str]:
 
 
 def run_opaque(op: str, attributes: Mapping[str, Any], inputs: Sequence[Any]) -> list[Any]:
-    """Run an imported opaque node on whole PyTorch tensors, which are left unchanged."""
+    """Run an imported opaque node on whole PyTorch tensors.
+
+    It gets contiguous copies: it may write to them, or depend on how they lie in memory.
+    """
     import torch
 
     def live(given: Any) -> Any:
@@ -37,7 +41,7 @@ def run_opaque(op: str, attributes: Mapping[str, Any], inputs: Sequence[Any]) ->
             case list():
                 return [live(item) for item in given]
             case {"tensor": position}:
-                return inputs[position]
+                return inputs[position].clone(memory_format=torch.contiguous_format)
             case {"device": name}:
                 return inputs[0].device if inputs else torch.device(name)
             case {"dtype": name} | {"layout": name} | {"memory_format": name}:
@@ -50,8 +54,8 @@ def run_opaque(op: str, attributes: Mapping[str, Any], inputs: Sequence[Any]) ->
     function = torch.ops
     for part in op.split("."):
         function = getattr(function, part)
-    for argument in function._schema.arguments:
-        if argument.is_write and isinstance(arguments.get(argument.name), torch.Tensor):
-            arguments[argument.name] = arguments[argument.name].clone()
-    results = torch.utils._pytree.tree_leaves(function(**arguments))
+    with ExitStack() as modes:
+        for device_type, dtype in attributes.get("autocast", ()):
+            modes.enter_context(torch.autocast(device_type, getattr(torch, dtype)))
+        results = torch.utils._pytree.tree_leaves(function(**arguments))
     return [result for result in results if isinstance(result, torch.Tensor)]

@@ -5,6 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+# Ops that the runtime adds to a program. See `shardwise.torch.tracing.markers`.
+PYTHON_CALL = "shardwise.python_call.default"
+GRADIENT_HOOK = "shardwise.gradient_hook.default"
+
 
 class Ref(NamedTuple):
     """A tensor of the program, as PyTorch describes it."""
@@ -13,6 +17,7 @@ class Ref(NamedTuple):
     shape: tuple[int, ...]  # -1 for a size that depends on the data
     dtype: str
     strides: tuple[int, ...]
+    offset: int = 0  # of its first element in its storage
 
     @property
     def is_contiguous(self) -> bool:
@@ -38,6 +43,7 @@ class Call(NamedTuple):
     results: tuple[Ref | None, ...]  # flat; None for a result that is not a tensor
     module: str
     changes: frozenset[str] = frozenset()  # the arguments that it writes to, where that is known
+    is_view: bool | None = None  # whether it returns its first argument's memory, if that is known
 
 
 class Block(NamedTuple):

@@ -131,15 +131,26 @@ class Graph:
         module = name.rpartition(".")[0]
         return self._declare(Value(name, tuple(shape), dtype, "parameter", module, trainable))
 
-    def buffer(self, name: str, shape: Sequence[int], dtype: str = "float32") -> Value:
-        """Declare state that is not trained, such as running statistics."""
-        return self._declare(Value(name, tuple(shape), dtype, "buffer", name.rpartition(".")[0]))
+    def buffer(
+        self, name: str, shape: Sequence[int], dtype: str = "float32", *, trainable: bool = False
+    ) -> Value:
+        """Declare state that no optimizer changes, such as running statistics."""
+        module = name.rpartition(".")[0]
+        return self._declare(Value(name, tuple(shape), dtype, "buffer", module, trainable))
 
     def constant(
-        self, name: str, shape: Sequence[int], dtype: str = "float32", data: Any = None
+        self,
+        name: str,
+        shape: Sequence[int],
+        dtype: str = "float32",
+        data: Any = None,
+        *,
+        trainable: bool = False,
     ) -> Value:
         """Declare a fixed tensor. Without `data`, whoever runs the plan supplies it."""
-        return self._declare(Value(name, tuple(shape), dtype, "constant", self._scope, data=data))
+        return self._declare(
+            Value(name, tuple(shape), dtype, "constant", self._scope, trainable, data)
+        )
 
     def tie(self, name: str, parameter: Value | str) -> Value:
         """Give a parameter a further name, which layouts may use as well."""
@@ -222,7 +233,11 @@ class Graph:
         name: str | None = None,
         origin: str = "",
     ) -> tuple[Value, ...]:
-        """Add a call of an op that the registry lacks. `results` are shapes and dtypes."""
+        """Add a call of an op that the registry lacks. `results` are shapes and dtypes.
+
+        It runs on whole tensors, unless the attribute `elementwise` is true. Then it and its
+        gradient run on shards, and its tensors must be of one shape or 0-d.
+        """
         name = self._node_name(name, op)
         labels = [name] if len(results) == 1 else [f"{name}.{at}" for at in range(len(results))]
         made = [

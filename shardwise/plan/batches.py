@@ -50,7 +50,7 @@ def needed_whole(program: Program) -> set[str]:
     names: set[str] = set()
     values = program.graph.values
     for task in reversed(program.tasks):
-        if task.call.op is None or task.call.op.is_default:
+        if task.call.op.is_default if task.call.op else not task.call.is_elementwise:
             names.update(task.inputs)
         elif not names.isdisjoint(task.outputs):
             is_layer = any(values[name].role == "parameter" for name in task.inputs)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import count
+from math import prod
 from typing import Any, NamedTuple
 
 from shardwise import dtypes
@@ -12,6 +13,7 @@ from shardwise.engine import Op, Policy, Result
 from shardwise.errors import ShardingError
 from shardwise.graph.graph import map_slot
 from shardwise.mesh import Mesh
+from shardwise.plan.specs import with_cuts
 from shardwise.spec import TensorSpec
 
 __all__: list[str] = []
@@ -76,6 +78,7 @@ class Call:
         self.inputs: Specs = tuple(flat(inputs))
         self.outputs: Specs = tuple(flat(outputs))
         self.arguments = [key for key, slot in inputs.items() for _ in flat({key: slot})]
+        self.is_elementwise = op is None and bool(attributes.get("elementwise"))
         self._answers: dict[Specs, Answer] = {}
         self._linear: dict[tuple[int, ...], bool] = {}
 
@@ -129,7 +132,11 @@ class Call:
 
     def _settled(self, given: Specs) -> Answer:
         if self.op is None:
-            return Answer(self.inputs, self.outputs, None)
+            return (
+                self._elementwise(given)
+                if self.is_elementwise
+                else Answer(self.inputs, self.outputs, None)
+            )
         for _ in range(_MOST_ROUNDS):
             result = self.op.infer(self._arguments(given), self.mesh, POLICY)
             required = tuple(flat(result.inputs._asdict()))
@@ -139,6 +146,16 @@ class Call:
                 return self._answers[required]
             given = required
         raise ShardingError(f"{self.name}: its rule never accepts the inputs that it asks for")
+
+    def _elementwise(self, given: Specs) -> Answer:
+        """Every tensor but the 0-d ones is cut as the forward input with the smallest shards."""
+        forward_inputs = [given[at] for at in self.input_form["inputs"]]
+        cuts = min(forward_inputs, key=lambda spec: (not spec.ndim, prod(spec.local_shape()))).cuts
+        inputs, outputs = (
+            tuple([with_cuts(spec, cuts) if spec.ndim else spec for spec in whole])
+            for whole in (self.inputs, self.outputs)
+        )
+        return Answer(inputs, outputs, None)
 
     def _arguments(self, specs: Sequence[TensorSpec]) -> list[Any]:
         assert self.op is not None

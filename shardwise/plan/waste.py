@@ -56,6 +56,8 @@ def _without_rule(outline: Outline, moves: list[Move]) -> Iterator[PlanWarning]:
     for move in moves:
         moved[move.node] += move.route.bytes
     for node, step in unruled.items():
+        if step.result is None and step.attributes.get("elementwise"):  # it runs on shards
+            continue
         tensors = list(filter(None, names_in(step.inputs) + names_in(step.outputs)))
         held = sum(local_bytes(outline.specs[name].replicated()) for name in tensors)
         reason = step.attributes.get("reason") if step.result is None else None

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from math import prod
 
+from shardwise import dtypes
 from shardwise.frontend.aten.pointwise import Expansion
 from shardwise.frontend.aten.shapes import pad
 from shardwise.frontend.builder import Builder, Tensor, Unmappable
@@ -101,6 +102,11 @@ def adaptive_pool(kind: str, rank: int) -> Expansion:
     return expand
 
 
+def _widened(b: Builder, affine: Tensor) -> Tensor:
+    """CUDA's autocast runs a norm in float32, whatever its weights are."""
+    return b.cast(affine, dtypes.promote(affine.dtype, b.dtype))
+
+
 def layer_norm(
     b: Builder,
     x: Tensor,
@@ -110,7 +116,7 @@ def layer_norm(
     eps: float = 1e-5,
     cudnn_enable: bool = True,
 ) -> Tensor:
-    scale, shift = (p and b.reshape(p, [prod(p.shape)]) for p in (weight, bias))
+    scale, shift = (p and b.reshape(_widened(b, p), [prod(p.shape)]) for p in (weight, bias))
     return b.native_layer_norm(b.cast(x), scale, shift, eps, x.ndim - len(normalized_shape))
 
 
@@ -140,7 +146,8 @@ def group_norm(
     eps: float = 1e-5,
     cudnn_enabled: bool = True,
 ) -> Tensor:
-    return b.group_norm(b.cast(x), weight, bias, eps, num_groups)
+    scale, shift = (p and _widened(b, p) for p in (weight, bias))
+    return b.group_norm(b.cast(x), scale, shift, eps, num_groups)
 
 
 def batch_norm(

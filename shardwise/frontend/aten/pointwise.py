@@ -180,6 +180,7 @@ def elu(
 
 
 def prelu(b: Builder, x: Tensor, weight: Tensor) -> Tensor:
+    x, weight = b.cast(x), b.cast(weight)
     slope = b.reshape(weight, weight.shape + (1,) * (x.ndim - 2) if x.ndim else ())
     return b.where(b.greater_than(x, b.cast(0)), x, b.multiply(x, slope))
 
