@@ -1,10 +1,6 @@
-"""Keeps the import paths of release 0.1.0 working for the modules that are now elsewhere."""
+"""The modules of release 0.1.0 that were in this package, and where they are."""
 
-import sys
-from collections.abc import Sequence
-from importlib import import_module
-from importlib.machinery import ModuleSpec
-from types import ModuleType
+from shardwise.moved import redirect
 
 # Both below `shardwise`. An entry that ends in a dot stands for every module of a package.
 MOVED = {
@@ -14,26 +10,4 @@ MOVED = {
     "plan.graph_file": "graph.graph_file",
 }
 
-
-class _Redirect:
-    """A finder and loader that makes an old name another name of the same module."""
-
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        top, _, inner = name.partition(".")
-        for old, new in MOVED.items() if top == "shardwise" else ():
-            if inner == old or (old.endswith(".") and inner.startswith(old)):
-                now = f"{top}.{new}{inner.removeprefix(old)}"
-                return ModuleSpec(name, self, loader_state=now)  # type: ignore[arg-type]
-        return None
-
-    def create_module(self, spec: ModuleSpec) -> None:
-        return None
-
-    def exec_module(self, module: ModuleType) -> None:
-        assert module.__spec__ is not None
-        sys.modules[module.__name__] = import_module(module.__spec__.loader_state)
-
-
-sys.meta_path.insert(0, _Redirect())
+redirect(MOVED)

@@ -12,11 +12,10 @@ from shardwise.graph.graph import map_slot, names_in
 from shardwise.plan.interpreter import Interpreter
 from shardwise.plan.model import Plan
 from shardwise.plan.steps import Compute, Move, by_tensor
-from shardwise.resharding.simulation import perform
+from shardwise.sim import assemble, perform, run_on_shards, split
+from shardwise.sim.arrays import Array, numpy_type
+from shardwise.sim.reference import find_reference
 from shardwise.spec import TensorSpec
-from shardwise.verify import assemble, run_on_shards, split
-from shardwise.verify.reference import find_reference
-from shardwise.verify.samples import Array, numpy_type
 
 __all__ = ["Outcome", "simulate"]
 

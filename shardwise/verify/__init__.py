@@ -3,12 +3,13 @@
 References are declared with `shardwise.verify.reference`.
 """
 
-from shardwise.verify.answers import check_answer
-from shardwise.verify.compare import Mismatch
+from shardwise.sim.compare import Mismatch
+from shardwise.sim.ops import run_on_shards, run_whole
+from shardwise.sim.shards import assemble, split
+from shardwise.verify import _moved  # noqa: F401
+from shardwise.verify.checks.answers import check_answer
 from shardwise.verify.report import Fault, OpReport, Report, Waste
 from shardwise.verify.runner import assert_verified, verify_ops
-from shardwise.verify.shards import assemble, split
-from shardwise.verify.simulate import run_on_shards, run_whole
 
 __all__ = [
     "Fault",

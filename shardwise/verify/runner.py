@@ -11,8 +11,8 @@ from threading import Thread
 
 from shardwise.engine import Op
 from shardwise.errors import ShardingError
-from shardwise.verify.cases import DEFAULT, THOROUGH, Case, Effort
-from shardwise.verify.compare import quiet
+from shardwise.sim.compare import quiet
+from shardwise.verify.calls.cases import DEFAULT, THOROUGH, Case, Effort
 from shardwise.verify.report import OpReport, Report
 from shardwise.verify.verifier import Verifier
 

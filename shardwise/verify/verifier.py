@@ -12,15 +12,15 @@ import numpy as np
 from shardwise.cuts import is_strided
 from shardwise.engine import Op, Result
 from shardwise.errors import ShardingError
-from shardwise.verify.cases import LINES, SQUARE, Case, Effort, forward_cases, reverse_cases
-from shardwise.verify.examples import ONE_DEVICE, Resizing, make_example, sample_count
-from shardwise.verify.layouts import on_mesh
-from shardwise.verify.reference import NoValues
+from shardwise.sim.reference import NoValues
+from shardwise.verify.calls.cases import LINES, SQUARE, Case, Effort, forward_cases, reverse_cases
+from shardwise.verify.calls.examples import ONE_DEVICE, Resizing, make_example, sample_count
+from shardwise.verify.calls.layouts import on_mesh
+from shardwise.verify.calls.shrink import shrink
+from shardwise.verify.checks.text import answer_text, call_text
+from shardwise.verify.checks.trial import Failure, Trial
 from shardwise.verify.report import Fault, OpReport
-from shardwise.verify.shrink import shrink
-from shardwise.verify.text import answer_text, call_text
-from shardwise.verify.trial import Failure, Trial
-from shardwise.verify.waste import WasteFinder
+from shardwise.verify.waste.finder import WasteFinder
 
 __all__: list[str] = []
 

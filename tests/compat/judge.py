@@ -6,9 +6,9 @@ from shardwise import ShardingError, registry
 from shardwise.compat.paddle.entries import find_entry
 from shardwise.compat.paddle.families import BINARY, UNARY
 from shardwise.compat.paddle.translation import infer
+from shardwise.sim.labels import labelled
+from shardwise.sim.reference import find_reference
 from shardwise.verify import check_answer
-from shardwise.verify.labels import labelled
-from shardwise.verify.reference import find_reference
 from tests.compat.cases import decoded
 
 # What a device may do besides running the plain op. Squeezing to the local shape counts as a local

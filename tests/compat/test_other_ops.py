@@ -5,7 +5,7 @@ import random
 import pytest
 
 from shardwise.compat.paddle.entries import find_entry, names
-from shardwise.verify.examples import examples
+from shardwise.verify.calls.examples import examples
 from tests.compat.cases import answer, map_shapes, placed, text
 from tests.compat.judge import fault
 from tests.compat.shapes import DRAWS

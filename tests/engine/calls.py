@@ -3,9 +3,9 @@
 from functools import cache
 
 from shardwise import Mesh, ShardingError, TensorSpec, registry
-from shardwise.verify.examples import examples
-from shardwise.verify.labels import labelled, substituted
-from shardwise.verify.layouts import on_mesh, random_layouts
+from shardwise.sim.labels import labelled, substituted
+from shardwise.verify.calls.examples import examples
+from shardwise.verify.calls.layouts import on_mesh, random_layouts
 
 MESHES = [Mesh(a=2), Mesh(a=4), Mesh(a=2, b=3), Mesh(a=2, b=1, c=2)]
 WITH_TENSORS = [op for op in registry.OPS if op.kernel and any(a.is_tensor for a in op.schema.args)]

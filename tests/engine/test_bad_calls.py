@@ -3,7 +3,7 @@ from random import Random
 import pytest
 
 from shardwise import Mesh, ShardingError, ops, registry, reverse
-from shardwise.verify.labels import labelled
+from shardwise.sim.labels import labelled
 from tests.engine.calls import WITH_TENSORS, damaged, resized, valid_call, wanted_outputs
 
 mesh = Mesh(x=4)

@@ -7,12 +7,12 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 LAYERS = [
-    "errors memo dtypes cuts spec number_text spec_text mesh schema scratch files",
+    "errors memo moved dtypes cuts spec number_text spec_text mesh schema scratch files",
     "resharding __init__",
     "engine",
     "rules",
     "generated ops reverse registry",
-    "generator verify graph frontend plan compat exchange torch",
+    "generator sim verify graph frontend plan compat exchange torch",
     "cli",
 ]
 LAYER_OF = {name: height for height, names in enumerate(LAYERS) for name in names.split()}

@@ -3,7 +3,7 @@ from random import Random
 import pytest
 
 from shardwise import ShardingError, TensorSpec
-from shardwise.verify.labels import labelled, substituted
+from shardwise.sim.labels import labelled, substituted
 from tests.engine.calls import WITH_TENSORS, valid_call
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from shardwise import Mesh, ShardingError
+from shardwise.sim.reference import integers, reference, sample
 from shardwise.verify import assert_verified
-from shardwise.verify.reference import integers, reference, sample
 from tests.generator.project import entry
 
 MESH = Mesh(dp=2, tp=2)

@@ -10,8 +10,8 @@ from generator.diagnostics import Report
 from generator.pipeline import analyse
 from shardwise import Mesh, registry
 from shardwise.engine import Op
-from shardwise.verify.examples import ONE_DEVICE, examples
-from shardwise.verify.labels import substituted
+from shardwise.sim.labels import substituted
+from shardwise.verify.calls.examples import ONE_DEVICE, examples
 from tests.generator.project import REPOSITORY
 
 SETS = REPOSITORY.parent / "shared" / "paddle-yaml"

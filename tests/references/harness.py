@@ -9,9 +9,9 @@ import pytest
 
 from shardwise import registry
 from shardwise.engine import roles_of
-from shardwise.verify.examples import examples
-from shardwise.verify.reference import NoValues, call_with
-from shardwise.verify.simulate import run_whole
+from shardwise.sim.ops import run_whole
+from shardwise.sim.reference import NoValues, call_with
+from shardwise.verify.calls.examples import examples
 
 TOLERANCE = 1e-6  # Paddle holds `float` attributes in single precision
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from shardwise.verify.references._special import digamma, erf, erfinv, lgamma
+from shardwise.sim.references._special import digamma, erf, erfinv, lgamma
 from tests.references.harness import (
     Paddle,
     Torch,

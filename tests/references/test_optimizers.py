@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from shardwise import registry
-from shardwise.verify.examples import examples
+from shardwise.verify.calls.examples import examples
 from tests.references.harness import Paddle, check, paddle_kernel
 
 

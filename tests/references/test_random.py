@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from shardwise import registry
-from shardwise.verify.simulate import run_whole
+from shardwise.sim.ops import run_whole
 from tests.references.harness import Paddle, check_slopes
 
 COUNT = 4000

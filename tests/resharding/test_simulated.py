@@ -10,7 +10,7 @@ from shardwise.resharding import Link, make_step
 from tests.resharding.exhaustive import layouts
 
 np = pytest.importorskip("numpy")
-from shardwise.resharding.simulation import perform  # noqa: E402
+from shardwise.sim.collectives import perform  # noqa: E402
 
 REDUCE = {"sum": np.sum, "avg": np.mean, "max": np.max, "min": np.min, "prod": np.prod}
 REDUCE |= {"any": np.any, "all": np.all}

@@ -8,7 +8,7 @@ from shardwise import Mesh, ShardingError, reshard
 
 torch = pytest.importorskip("torch")
 from shardwise.exchange.dtensor import to_mesh  # noqa: E402
-from shardwise.resharding.simulation import perform  # noqa: E402
+from shardwise.sim.collectives import perform  # noqa: E402
 from shardwise.torch import observe  # noqa: E402
 from shardwise.torch.communicator import Communicator  # noqa: E402
 from tests.resharding.test_simulated import random_layout  # noqa: E402

@@ -12,11 +12,11 @@ torch = pytest.importorskip("torch")
 import numpy as np  # noqa: E402
 
 from shardwise.resharding.shards import group_of  # noqa: E402
+from shardwise.sim.labels import labelled, substituted, tensors_of  # noqa: E402
 from shardwise.torch.kernels import find_kernel, unsupported_option  # noqa: E402
 from shardwise.torch.local_op import LocalOp  # noqa: E402
 from shardwise.verify import run_on_shards, split  # noqa: E402
-from shardwise.verify.examples import examples  # noqa: E402
-from shardwise.verify.labels import labelled, substituted, tensors_of  # noqa: E402
+from shardwise.verify.calls.examples import examples  # noqa: E402
 
 MESH = Mesh(a=2, b=3)
 OPS = [op for op in map(registry.get, registry.names()) if find_kernel(op)]

@@ -1,9 +1,9 @@
 import pytest
 
 from shardwise import Mesh, ShardingError, registry
+from shardwise.sim.labels import substituted
 from shardwise.verify import check_answer
-from shardwise.verify.examples import examples
-from shardwise.verify.labels import substituted
+from shardwise.verify.calls.examples import examples
 
 MESH = Mesh(x=2)
 

@@ -10,7 +10,7 @@ from shardwise import Mesh, registry
 from shardwise.engine import Description, Op, Out, Tensor, linear, rule
 from shardwise.schema import Argument, Output, Schema
 from shardwise.verify import assert_verified, verify_ops
-from shardwise.verify.cases import DEFAULT, THOROUGH, forward_cases
+from shardwise.verify.calls.cases import DEFAULT, THOROUGH, forward_cases
 from shardwise.verify.reference import accept_waste, reference, sample, uniform
 
 

@@ -1,0 +1,161 @@
+"""Declares what an op computes, in NumPy, so that its rule can be checked against it.
+
+    @reference(
+        "gather",
+        samples=[sample((4, 6), (5,), axis=1), sample((3, 5), (4,))],
+        values={"index": indices(lambda call: call.x.shape[call.axis])},
+    )
+    def gather(x, index, axis):
+        return np.take(x, index, axis)
+
+A function gets the op's arguments that it names. Parameters before a `/` get the op's first
+arguments instead, whatever their names, and `**rest` gets all others. Floating tensors are
+float64. A shard may be empty, so a maximum needs its `initial`.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple, TypeVar
+
+from shardwise.sim.arrays import Array
+from shardwise.sim.samples import (
+    Sample,
+    Values,
+    booleans,
+    indices,
+    integers,
+    sample,
+    tensor,
+    uniform,
+)
+
+__all__ = [
+    "Array",
+    "NoValues",
+    "Sample",
+    "Values",
+    "booleans",
+    "indices",
+    "integers",
+    "reference",
+    "sample",
+    "tensor",
+    "uniform",
+    "variant",
+]
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_BUILT_IN = "shardwise.sim.references"
+
+
+class NoValues(NamedTuple):
+    """Stands for an output with nothing to compare, such as `xshape` or a workspace.
+
+    Its shape is checked if it is given. The backward op gets zeros in its place.
+    """
+
+    shape: Sequence[int] | None = None
+
+
+class Reference(NamedTuple):
+    function: Callable[..., Any]
+    samples: Sequence[Sample]
+    values: Mapping[str, Values]
+
+
+_references: dict[str, Reference] = {}
+_variants: dict[tuple[str, str], Callable[..., Any]] = {}
+
+
+def reference(
+    *ops: str, samples: Sequence[Sample] = (), values: Mapping[str, Values] | None = None
+) -> Callable[[Function], Function]:
+    """Make a function the meaning of these ops. It returns the output, or a tuple of them.
+
+    An output is an array, a list of arrays, None or `NoValues`. A random op names one more
+    parameter, `noise`: uniform numbers in [0, 1), or None if the rule says that none are drawn.
+
+    samples: calls to check. A backward op needs none: it gets its forward op's, with the outputs
+             computed and random gradients.
+    values:  how to fill the tensor arguments that cannot hold just any numbers, by name.
+    """
+
+    def register(function: Function) -> Function:
+        for op in ops:
+            known = _references.get(op)
+            if known is None or _replaces(function, known.function, op):
+                _references[op] = Reference(function, tuple(samples), dict(values or {}))
+        return function
+
+    return register
+
+
+def variant(name: str, *ops: str) -> Callable[[Function], Function]:
+    """Make a function what a device runs when the local call of one of these ops has this variant.
+
+    It may name the variant's parameters, too. If the variant has all-reduces, it is a generator
+    that yields each in turn, as in `total = yield "sum", part`, and returns the outputs.
+    """
+
+    def register(function: Function) -> Function:
+        for op in ops:
+            known = _variants.get((op, name))
+            if known is None or _replaces(function, known, f"{op} ({name})"):
+                _variants[op, name] = function
+        return function
+
+    return register
+
+
+def find_reference(op: str) -> Reference | None:
+    _load_built_in()
+    return _references.get(op)
+
+
+def find_variant(op: str, name: str) -> Callable[..., Any] | None:
+    _load_built_in()
+    return _variants.get((op, name))
+
+
+def call_with(function: Callable[..., Any], arguments: Mapping[str, object]) -> Any:
+    """Call a function with the arguments that it names. They come in the op's order."""
+    leading, names, takes_rest = _parameters(function)
+    items = list(arguments.items())
+    keywords = {name: value for name, value in items[leading:] if takes_rest or name in names}
+    return function(*[value for _, value in items[:leading]], **keywords)
+
+
+def takes_noise(function: Callable[..., Any]) -> bool:
+    return "noise" in _parameters(function)[1]
+
+
+@cache
+def _parameters(function: Callable[..., Any]) -> tuple[int, frozenset[str], bool]:
+    parameters = inspect.signature(function).parameters.values()
+    return (
+        sum(p.kind is p.POSITIONAL_ONLY for p in parameters),
+        frozenset(
+            p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
+        ),
+        any(p.kind is p.VAR_KEYWORD for p in parameters),
+    )
+
+
+def _replaces(new: Callable[..., Any], old: Callable[..., Any], what: str) -> bool:
+    """A user's function replaces an earlier one, and ours replace none."""
+    if _is_built_in(new) and _is_built_in(old):
+        raise ValueError(f"{what} has two references, in {old.__module__} and {new.__module__}")
+    return not _is_built_in(new)
+
+
+def _is_built_in(function: Callable[..., Any]) -> bool:
+    return getattr(function, "__module__", "").startswith(_BUILT_IN)
+
+
+@cache
+def _load_built_in() -> None:
+    from shardwise.sim.references import load
+
+    load()

@@ -1,0 +1,308 @@
+"""Attention, and rotary position embedding.
+
+Several query heads may share a key and value head, and are then neighbours.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shardwise.sim.reference import (
+    Array,
+    NoValues,
+    Values,
+    booleans,
+    indices,
+    reference,
+    sample,
+    tensor,
+)
+from shardwise.sim.references._axes import sum_to
+
+
+def _per_query_head(x: Array, q: Array) -> Array:
+    return np.repeat(x, q.shape[1] // max(x.shape[1], 1), axis=1)
+
+
+def _per_key_head(grad: Array, like: Array) -> Array:
+    batch, heads, *rest = grad.shape
+    shared = grad.reshape(batch, like.shape[1], heads // max(like.shape[1], 1), *rest)
+    return sum_to(shared.sum(2), like.shape)
+
+
+class _Attention(NamedTuple):
+    """Tensors are [batch, heads, seq, dim]. A query that sees no key gives zeros."""
+
+    q: Array
+    k: Array
+    v: Array
+    mask: Array | None  # added to the scores, or true where a key is seen
+    diagonal: int | None  # if causal, query i sees the keys up to i + diagonal
+    scale: float = 0.0
+    kept: Array | float = 1.0  # what dropout multiplies the probabilities by
+
+    def forward(self) -> tuple[Array, Array, Array]:
+        """The output, the probabilities, and the logarithm of what they were divided by."""
+        scores = self._scores()
+        top = scores.max(-1, keepdims=True, initial=-np.inf)
+        top[top == -np.inf] = 0
+        weights = np.exp(scores - top)
+        total = np.maximum(weights.sum(-1, keepdims=True), 1)
+        probabilities = weights / total
+        out = (probabilities * self.kept) @ _per_query_head(self.v, self.q)
+        return out, probabilities, (top + np.log(total))[..., 0]
+
+    def backward(self, out: Array, lse: Array, grad: Array) -> tuple[Array, Array, Array, Array]:
+        """The gradients of q, k, v and the scores."""
+        q, k, v = self.q, self.k, self.v
+        probabilities = np.exp(self._scores() - lse[..., None])
+        weights_grad = grad @ _per_query_head(v, q).swapaxes(2, 3) * self.kept
+        scores_grad = probabilities * (weights_grad - (grad * out).sum(-1, keepdims=True))
+        return (
+            scores_grad @ _per_query_head(k, q) * self._scale(),
+            _per_key_head(scores_grad.swapaxes(2, 3) @ q * self._scale(), k),
+            _per_key_head((probabilities * self.kept).swapaxes(2, 3) @ grad, v),
+            scores_grad,
+        )
+
+    def _scale(self) -> float:
+        return self.scale or 1 / math.sqrt(max(self.q.shape[3], 1))
+
+    def _scores(self) -> Array:
+        scores: Array = self.q @ _per_query_head(self.k, self.q).swapaxes(2, 3) * self._scale()
+        if self.mask is not None:
+            scores += np.where(self.mask, 0, -np.inf) if self.mask.dtype == bool else self.mask
+        if self.diagonal is None:
+            return scores
+        return np.where(np.tri(scores.shape[2], scores.shape[3], self.diagonal), scores, -np.inf)
+
+
+@reference(
+    "scaled_dot_product_attention",
+    samples=[
+        sample((2, 4, 4, 2), (2, 4, 4, 2), (2, 4, 4, 2), None, causal=True),
+        sample((3, 3, 5, 2), (3, 3, 3, 2), (3, 3, 3, 3), (1, 3, 5, 3), scale=0.3),
+        sample((2, 8, 2, 2), (2, 2, 4, 2), (2, 2, 4, 2), (2, 1, 1, 4)),
+        sample((1, 6, 4, 2), (1, 3, 3, 2), (1, 3, 3, 2), None, causal=True),
+        sample((2, 4, 4, 2), (2, 1, 2, 2), (2, 1, 2, 4), tensor((2, 1, 4, 2), values=booleans())),
+    ],
+)
+def scaled_dot_product_attention(
+    q: Array, k: Array, v: Array, attn_mask: Array | None, causal: bool, scale: float
+) -> tuple[Array, Array]:
+    out, _, lse = _Attention(q, k, v, attn_mask, 0 if causal else None, scale).forward()
+    return out, lse
+
+
+@reference("scaled_dot_product_attention_grad")
+def scaled_dot_product_attention_grad(
+    q: Array,
+    k: Array,
+    v: Array,
+    attn_mask: Array | None,
+    out: Array,
+    softmax_lse: Array,
+    out_grad: Array,
+    causal: bool,
+    scale: float,
+) -> tuple[Array | None, ...]:
+    attention = _Attention(q, k, v, attn_mask, 0 if causal else None, scale)
+    *gradients, scores_grad = attention.backward(out, softmax_lse, out_grad)
+    if attn_mask is None:
+        return *gradients, None
+    if attn_mask.dtype == bool:
+        return *gradients, np.zeros_like(attn_mask)
+    return *gradients, sum_to(scores_grad, attn_mask.shape)
+
+
+def _flash(
+    q: Array,
+    k: Array,
+    v: Array,
+    mask: Array | None,
+    dropout: float,
+    causal: bool,
+    noise: Array | None,
+) -> _Attention:
+    """Flash attention has seq before heads, and its causal mask ends at the last key."""
+    kept = 1.0 if noise is None or not dropout else (noise >= dropout) / ((1 - dropout) or 1)
+    diagonal = k.shape[1] - q.shape[1] if causal else None
+    return _Attention(q.swapaxes(1, 2), k.swapaxes(1, 2), v.swapaxes(1, 2), mask, diagonal, 0, kept)
+
+
+@reference(
+    "flash_attn",
+    samples=[
+        sample((2, 4, 4, 2), (2, 4, 4, 2), (2, 4, 4, 2), None, None, causal=True),
+        sample((3, 5, 3, 2), (3, 3, 3, 2), (3, 3, 3, 2), None, (3, 1, 5, 3)),
+        sample((2, 2, 8, 2), (2, 4, 2, 2), (2, 4, 2, 2), None, (1, 8, 2, 4)),
+        sample((1, 2, 6, 2), (1, 3, 3, 2), (1, 3, 3, 2), None, None, causal=True),
+        sample(
+            (2, 4, 4, 2), (2, 2, 1, 2), (2, 2, 1, 2), tensor((2,), "int64"), None, 0.25, False, True
+        ),
+    ],
+)
+def flash_attn(
+    q: Array,
+    k: Array,
+    v: Array,
+    attn_mask: Array | None,
+    dropout: float,
+    causal: bool,
+    return_softmax: bool,
+    is_test: bool,
+    noise: Array | None,
+) -> tuple[Array, Array | NoValues, Array, NoValues]:
+    attention = _flash(q, k, v, attn_mask, 0 if is_test else dropout, causal, noise)
+    out, probabilities, lse = attention.forward()
+    return out.swapaxes(1, 2), probabilities if return_softmax else NoValues(), lse, NoValues()
+
+
+@reference("flash_attn_grad")
+def flash_attn_grad(
+    q: Array,
+    k: Array,
+    v: Array,
+    out: Array,
+    softmax_lse: Array,
+    attn_mask: Array | None,
+    out_grad: Array,
+    dropout: float,
+    causal: bool,
+    noise: Array | None,
+) -> tuple[Array, ...]:
+    attention = _flash(q, k, v, attn_mask, dropout, causal, noise)
+    *gradients, _ = attention.backward(out.swapaxes(1, 2), softmax_lse, out_grad.swapaxes(1, 2))
+    return tuple(gradient.swapaxes(1, 2) for gradient in gradients)
+
+
+def _seen(q: Array, startend_row_indices: Array, causal: bool) -> Array:
+    """The dense mask. Each key's bounds name the queries that do not see it."""
+    bounds = _per_query_head(startend_row_indices, q.swapaxes(1, 2))
+    # Whether each query is at or past each bound: [bounds, batch, heads, queries, keys].
+    past = np.arange(q.shape[1])[:, None] >= np.moveaxis(bounds, -1, 0)[:, :, :, None]
+    if len(past) == 1:
+        hidden = past[0]
+    elif len(past) == 4:
+        hidden = past[0] & ~past[1] | past[2] & ~past[3]
+    else:
+        hidden = past[0] & ~past[1] if causal else past[0] | ~past[1]
+    return np.asarray(~hidden)
+
+
+def _make_bounds(rng: np.random.Generator, shape: tuple[int, ...], call: Any) -> Array:
+    """Ranges of rows that start before they end, and leave most queries some key."""
+    bounds = np.sort(rng.integers(0, call.q.shape[1] + 1, shape), axis=-1)
+    return bounds if call.causal else np.roll(bounds, shape[-1] // 2, axis=-1)
+
+
+@reference(
+    "flashmask_attention",
+    samples=[
+        sample((2, 4, 4, 2), (2, 4, 4, 2), (2, 4, 4, 2), (2, 4, 4, 1), None, causal=True),
+        sample((3, 5, 3, 2), (3, 5, 3, 2), (3, 5, 3, 2), (3, 1, 5, 2), None),
+        sample((2, 4, 4, 2), (2, 4, 2, 2), (2, 4, 2, 2), (2, 2, 4, 2), None, 0.25, causal=True),
+        sample((1, 4, 6, 2), (1, 4, 3, 2), (1, 4, 3, 2), (1, 3, 4, 4), None),
+    ],
+    values={"startend_row_indices": Values(_make_bounds, "int32")},
+)
+def flashmask_attention(
+    q: Array,
+    k: Array,
+    v: Array,
+    startend_row_indices: Array,
+    dropout: float,
+    causal: bool,
+    return_softmax: bool,
+    is_test: bool,
+    noise: Array | None,
+) -> tuple[Array, Array | NoValues, Array, NoValues]:
+    mask = _seen(q, startend_row_indices, causal)
+    return flash_attn(q, k, v, mask, dropout, causal, return_softmax, is_test, noise)
+
+
+@reference("flashmask_attention_grad")
+def flashmask_attention_grad(
+    q: Array,
+    k: Array,
+    v: Array,
+    startend_row_indices: Array,
+    out: Array,
+    softmax_lse: Array,
+    out_grad: Array,
+    dropout: float,
+    causal: bool,
+    noise: Array | None,
+) -> tuple[Array, ...]:
+    mask = _seen(q, startend_row_indices, causal)
+    return flash_attn_grad(q, k, v, out, softmax_lse, mask, out_grad, dropout, causal, noise)
+
+
+def _quarter_turn(x: Array, use_neox_rotary_style: bool) -> Array:
+    """Each pair (a, b) becomes (-b, a). Paddle's neox style pairs neighbours, the other halves."""
+    if use_neox_rotary_style:
+        return np.stack([-x[..., 1::2], x[..., ::2]], axis=-1).reshape(x.shape)
+    first, second = np.split(x, 2, axis=-1)
+    return np.concatenate([-second, first], axis=-1)
+
+
+def _sines_and_cosines(
+    q: Array,
+    sin: Array | None,
+    cos: Array | None,
+    position_ids: Array | None,
+    time_major: bool,
+    rotary_emb_base: float,
+    **_: object,
+) -> tuple[Array, Array]:
+    """Both, in a shape that broadcasts against q."""
+    length, width = q.shape[0 if time_major else 1], q.shape[3]
+    positions = np.arange(length)[None] if position_ids is None else position_ids
+    positions = (positions.T if time_major else positions)[..., None]
+    if sin is None or cos is None:
+        angles = positions[..., None] / rotary_emb_base ** (np.arange(width) // 2 * 2 / width)
+        return np.sin(angles), np.cos(angles)
+    if sin.ndim == 4:
+        return sin[0, :, 0][positions], cos[0, :, 0][positions]
+    return sin[positions], cos[positions]
+
+
+def _position_count(call: Any) -> int:
+    return 16 if call.sin is None else int(call.sin.shape[0 if call.sin.ndim == 2 else 1])
+
+
+@reference(
+    "fused_rotary_position_embedding",
+    samples=[
+        sample((2, 4, 4, 4), (2, 4, 2, 4), (2, 4, 2, 4), (1, 4, 1, 4), (1, 4, 1, 4), None),
+        sample((3, 5, 3, 2), None, None, (5, 2), (5, 2), None, use_neox_rotary_style=False),
+        sample((4, 2, 2, 4), (4, 2, 1, 4), None, (6, 4), (6, 4), (2, 4), False, time_major=True),
+        sample((4, 3, 2, 4), None, None, (1, 4, 1, 4), (1, 4, 1, 4), None, time_major=True),
+        sample((2, 4, 2, 4), (2, 4, 2, 4), None, None, None, None, rotary_emb_base=100.0),
+    ],
+    values={"position_ids": indices(_position_count)},
+)
+def rotary_embedding(
+    q: Array, k: Array | None, v: Array | None, use_neox_rotary_style: bool, **angles: Any
+) -> tuple[Array | None, ...]:
+    sin, cos = _sines_and_cosines(q, **angles)
+    return tuple(
+        None if x is None else x * cos + _quarter_turn(x, use_neox_rotary_style) * sin
+        for x in (q, k, v)
+    )
+
+
+@reference("fused_rotary_position_embedding_grad")
+def rotary_embedding_grad(
+    out_q_grad: Array,
+    out_k_grad: Array | None,
+    out_v_grad: Array | None,
+    use_neox_rotary_style: bool,
+    **angles: Any,
+) -> tuple[Array | None, ...]:
+    sin, cos = _sines_and_cosines(out_q_grad, **angles)
+    return tuple(
+        None if grad is None else grad * cos - _quarter_turn(grad * sin, use_neox_rotary_style)
+        for grad in (out_q_grad, out_k_grad, out_v_grad)
+    )

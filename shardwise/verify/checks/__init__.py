@@ -1,0 +1,1 @@
+"""Checks answers against the simulation, and describes those that fail."""

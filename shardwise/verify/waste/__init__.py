@@ -1,0 +1,1 @@
+"""Needless reshards: finding them, and the recorded reasons for those that are accepted."""
