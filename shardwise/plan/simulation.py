@@ -14,7 +14,7 @@ from shardwise.plan.model import Plan
 from shardwise.plan.steps import Compute, Move, by_tensor
 from shardwise.sim import assemble, perform, run_on_shards, split
 from shardwise.sim.arrays import Array, numpy_type
-from shardwise.sim.reference import find_reference
+from shardwise.sim.references import find_reference
 from shardwise.spec import TensorSpec
 
 __all__ = ["Outcome", "simulate"]

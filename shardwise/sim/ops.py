@@ -16,10 +16,9 @@ from shardwise.sim.reference import (
     NoValues,
     Reference,
     call_with,
-    find_reference,
-    find_variant,
     takes_noise,
 )
+from shardwise.sim.references import find_reference, find_variant
 from shardwise.sim.shards import split
 from shardwise.spec import TensorSpec
 

@@ -65,8 +65,9 @@ class Reference(NamedTuple):
     values: Mapping[str, Values]
 
 
-_references: dict[str, Reference] = {}
-_variants: dict[tuple[str, str], Callable[..., Any]] = {}
+# What has been declared so far. `shardwise.sim.references` looks up with ours loaded.
+REFERENCES: dict[str, Reference] = {}
+VARIANTS: dict[tuple[str, str], Callable[..., Any]] = {}
 
 
 def reference(
@@ -84,9 +85,9 @@ def reference(
 
     def register(function: Function) -> Function:
         for op in ops:
-            known = _references.get(op)
+            known = REFERENCES.get(op)
             if known is None or _replaces(function, known.function, op):
-                _references[op] = Reference(function, tuple(samples), dict(values or {}))
+                REFERENCES[op] = Reference(function, tuple(samples), dict(values or {}))
         return function
 
     return register
@@ -101,22 +102,12 @@ def variant(name: str, *ops: str) -> Callable[[Function], Function]:
 
     def register(function: Function) -> Function:
         for op in ops:
-            known = _variants.get((op, name))
+            known = VARIANTS.get((op, name))
             if known is None or _replaces(function, known, f"{op} ({name})"):
-                _variants[op, name] = function
+                VARIANTS[op, name] = function
         return function
 
     return register
-
-
-def find_reference(op: str) -> Reference | None:
-    _load_built_in()
-    return _references.get(op)
-
-
-def find_variant(op: str, name: str) -> Callable[..., Any] | None:
-    _load_built_in()
-    return _variants.get((op, name))
 
 
 def call_with(function: Callable[..., Any], arguments: Mapping[str, object]) -> Any:
@@ -152,10 +143,3 @@ def _replaces(new: Callable[..., Any], old: Callable[..., Any], what: str) -> bo
 
 def _is_built_in(function: Callable[..., Any]) -> bool:
     return getattr(function, "__module__", "").startswith(_BUILT_IN)
-
-
-@cache
-def _load_built_in() -> None:
-    from shardwise.sim.references import load
-
-    load()

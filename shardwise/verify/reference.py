@@ -17,6 +17,8 @@ from shardwise.sim.reference import (
     uniform,
     variant,
 )
+from shardwise.sim.reference import call_with as call_with
+from shardwise.sim.references import find_reference as find_reference
 from shardwise.verify.waste.accepted import Move, accept_waste
 
 __all__ = [

@@ -7,7 +7,7 @@ from shardwise.compat.paddle.entries import find_entry
 from shardwise.compat.paddle.families import BINARY, UNARY
 from shardwise.compat.paddle.translation import infer
 from shardwise.sim.labels import labelled
-from shardwise.sim.reference import find_reference
+from shardwise.sim.references import find_reference
 from shardwise.verify import check_answer
 from tests.compat.cases import decoded
 

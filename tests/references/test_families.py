@@ -5,7 +5,7 @@ import pytest
 pytest.importorskip("numpy")
 from shardwise import registry
 from shardwise.rules import KERNELS
-from shardwise.sim.reference import find_reference
+from shardwise.sim.references import find_reference
 
 
 def test_each_reference_is_in_the_family_of_its_rule():
