@@ -967,6 +967,7 @@
   args: (Tensor x, Tensor out_grad)
   output: Tensor(x_grad)
   no_need_buffer: x
+  view: (out_grad -> x_grad)
   infer_meta:
     spmd_rule: FlattenGradInferSpmd
 
@@ -975,6 +976,7 @@
   args: (Tensor x, Tensor out_grad)
   output: Tensor(x_grad)
   no_need_buffer: x
+  view: (out_grad -> x_grad)
   infer_meta:
     spmd_rule: ReshapeGradInferSpmd
 
@@ -983,6 +985,7 @@
   args: (Tensor x, Tensor out_grad)
   output: Tensor(x_grad)
   no_need_buffer: x
+  view: (out_grad -> x_grad)
   infer_meta:
     spmd_rule: ReshapeGradInferSpmd
 
@@ -991,6 +994,7 @@
   args: (Tensor xshape, Tensor out_grad, IntArray axis = {})
   output: Tensor(x_grad)
   no_need_buffer: xshape
+  view: (out_grad -> x_grad)
   infer_meta:
     spmd_rule: SqueezeGradInferSpmd
 
@@ -999,6 +1003,7 @@
   args: (Tensor xshape, Tensor out_grad, IntArray axis = {})
   output: Tensor(x_grad)
   no_need_buffer: xshape
+  view: (out_grad -> x_grad)
   infer_meta:
     spmd_rule: UnsqueezeGradInferSpmd
 
@@ -1055,6 +1060,7 @@
   forward: transpose (Tensor x, int[] perm) -> Tensor(out)
   args: (Tensor out_grad, int[] perm)
   output: Tensor(x_grad)
+  view: (out_grad -> x_grad)
   infer_meta:
     spmd_rule: TransposeGradInferSpmd
 

@@ -263,6 +263,8 @@
   description: A tensor that shares the memory of x.
   args: (Tensor x)
   output: Tensor(out)
+  view: (x -> out)
+  traits: ForwardOnlyTrait
   infer_meta:
     spmd_rule: ElementwiseUnaryWithPartialInferSpmd
 
@@ -271,6 +273,8 @@
   args: (Tensor x)
   output: Tensor(out)
   inplace: (x -> out)
+  view: (x -> out)
+  traits: ForwardOnlyTrait
   infer_meta:
     spmd_rule: ElementwiseUnaryWithPartialInferSpmd
 
@@ -1260,6 +1264,7 @@
   description: The tensor with the axes from start_axis to stop_axis merged.
   args: (Tensor x, int start_axis = 1, int stop_axis = 1)
   output: Tensor(out)
+  view: (x -> out)
   infer_meta:
     spmd_rule: FlattenInferSpmd
   backward: flatten_grad
@@ -1268,6 +1273,7 @@
   description: The static graph's older name for reshape.
   args: (Tensor x, IntArray shape)
   output: Tensor(out)
+  view: (x -> out)
   infer_meta:
     spmd_rule: ReshapeInferSpmd
   backward: legacy_reshape_grad
@@ -1276,6 +1282,7 @@
   description: The same elements in a new shape, where 0 copies a size and -1 takes the rest.
   args: (Tensor x, IntArray shape)
   output: Tensor(out)
+  view: (x -> out)
   infer_meta:
     spmd_rule: ReshapeInferSpmd
   backward: reshape_grad
@@ -1284,6 +1291,7 @@
   description: The tensor without the given axes of size 1, or without all of them.
   args: (Tensor x, IntArray axis = {})
   output: Tensor(out), Tensor(xshape)
+  view: (x -> out)
   infer_meta:
     spmd_rule: SqueezeInferSpmd
   backward: squeeze_grad
@@ -1292,6 +1300,7 @@
   description: The tensor with axes of size 1 inserted.
   args: (Tensor x, IntArray axis = {})
   output: Tensor(out), Tensor(xshape)
+  view: (x -> out)
   infer_meta:
     spmd_rule: UnsqueezeInferSpmd
   backward: unsqueeze_grad
@@ -1351,6 +1360,7 @@
   description: The tensor with its axes in the order perm.
   args: (Tensor x, int[] perm)
   output: Tensor(out)
+  view: (x -> out)
   infer_meta:
     spmd_rule: TransposeInferSpmd
   backward: transpose_grad
@@ -1442,6 +1452,7 @@
   description: A view of the rows from begin_idx up to end_idx.
   args: (Tensor input, int64_t begin_idx, int64_t end_idx)
   output: Tensor(out)
+  view: (input -> out)
   infer_meta:
     spmd_rule: ViewSliceInferSpmd
 

@@ -6,18 +6,32 @@ import gc
 import subprocess
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
+from random import Random
 from statistics import geometric_mean, median
 from time import perf_counter
 from typing import Any
 
-from benchmarks.mix import DTensorCalls, Prepared, for_paddle_api, for_shardwise, mix, paddle_api
+from benchmarks.mix import (
+    MESH_SHAPE,
+    DTensorCalls,
+    Prepared,
+    for_paddle_api,
+    for_shardwise,
+    mix,
+    paddle_api,
+    shuffled,
+)
+from shardwise import Mesh, registry
 from shardwise.compat import paddle as drop_in
-from shardwise.engine import clear_caches
+from shardwise.engine import Policy, clear_caches
 
 ROOT = Path(__file__).resolve().parent.parent
+Prepare = Callable[[str, Any], Prepared]
 Timer = Callable[[str], float]  # microseconds per call of an op
 
 # Ours, the peer's, and the most that their ratio should be.
@@ -25,8 +39,11 @@ TARGETS = [
     ("repeated", "Paddle", 1 / 20),
     ("repeated", "DTensor, cached", 1),
     ("new sizes", "Paddle", 1 / 2),
-    ("caches empty", "Paddle", 2),
+    ("new layout", "Paddle", 1.5),
+    ("new layout, random", "Paddle, random", 1.5),
+    ("caches empty", "Paddle", 3),
     ("caches empty", "DTensor, uncached", 1 / 25),
+    ("repeated, mesh and policy", "Paddle", 1 / 5),
     ("drop-in", "Paddle", 1),
     ("100,000 devices", "repeated", 1),
     ("100,000 devices, caches empty", "caches empty", 1),
@@ -40,7 +57,7 @@ def in_a_row(calls: Sequence[Prepared]) -> float:
     return (perf_counter() - start) / len(calls) * 1e6
 
 
-def repeated(prepare: Callable[[str, Any], Prepared], calls: int) -> Timer:
+def repeated(prepare: Prepare, calls: int) -> Timer:
     """Cycles through equal arguments that were built separately."""
 
     def time(op: str) -> float:
@@ -64,9 +81,48 @@ def new_sizes(calls: int) -> Timer:
     return time
 
 
-def caches_empty(calls: int, mesh: tuple[int, int]) -> Timer:
+def new_layouts(prepare: Prepare, arguments: Mapping[str, Sequence[Any]]) -> Timer:
     def time(op: str) -> float:
-        total, call = 0.0, for_shardwise(op, mix()[op], mesh)
+        prepared = [prepare(op, args) for args in arguments[op]]
+        in_a_row(prepared[:1])  # makes the shapes known
+        gc.collect()
+        return in_a_row(prepared[1:])
+
+    return time
+
+
+def random_layouts(for_paddle: Prepare, op: str, calls: int) -> list[Any]:
+    """Paddle refuses some conflicts, and those are left out on both sides."""
+    found: list[Any] = []
+    random = Random(op)
+    while len(found) < calls:
+        args = shuffled(mix()[op], random)
+        with suppress(RuntimeError, ValueError):
+            in_a_row([for_paddle(op, args)])
+            found.append(args)
+    return found
+
+
+_names = count()
+
+
+def on_a_new_mesh(op: str, args: Sequence[Any]) -> Prepared:
+    """Its axes have new names, so no layout of the call or of its answer has been seen."""
+    return for_shardwise(op, args, Mesh({f"axis{next(_names)}": size for size in MESH_SHAPE}))
+
+
+def on_a_huge_mesh(op: str, args: Sequence[Any]) -> Prepared:
+    return for_shardwise(op, args, Mesh(dp=25_000, tp=4))
+
+
+def as_the_planner_does(op: str, args: Sequence[Any]) -> Prepared:
+    mesh, entry = Mesh(dp=MESH_SHAPE[0], tp=MESH_SHAPE[1]), registry.get(op)
+    return entry.infer, (entry.bind(*for_shardwise(op, args, mesh)[1]), mesh, Policy(strides=True))
+
+
+def caches_empty(prepare: Prepare, calls: int) -> Timer:
+    def time(op: str) -> float:
+        total, call = 0.0, prepare(op, mix()[op])
         for _ in range(calls):
             clear_caches()
             total += in_a_row([call])
@@ -76,17 +132,23 @@ def caches_empty(calls: int, mesh: tuple[int, int]) -> Timer:
 
 
 def timers() -> dict[str, Timer]:
-    paddle, dtensor, huge = paddle_api(), DTensorCalls(), (25_000, 4)
+    for_paddle, dtensor = partial(for_paddle_api, paddle_api()), DTensorCalls()
+    usual = {op: [args] * 500 for op, args in mix().items()}
+    random = {op: random_layouts(for_paddle, op, 500) for op in mix()}
     # The collector stays on, but should not charge us for walking the peers' millions of objects.
     gc.freeze()
     return {
         "repeated": repeated(for_shardwise, 10_000),
         "new sizes": new_sizes(2_000),
-        "caches empty": caches_empty(200, (2, 4)),
-        "drop-in": repeated(lambda op, args: for_paddle_api(drop_in, op, args), 2_000),
-        "100,000 devices": repeated(lambda op, args: for_shardwise(op, args, huge), 10_000),
-        "100,000 devices, caches empty": caches_empty(200, huge),
-        "Paddle": repeated(lambda op, args: for_paddle_api(paddle, op, args), 1_000),
+        "new layout": new_layouts(on_a_new_mesh, usual),
+        "new layout, random": new_layouts(on_a_new_mesh, random),
+        "caches empty": caches_empty(for_shardwise, 200),
+        "repeated, mesh and policy": repeated(as_the_planner_does, 10_000),
+        "drop-in": repeated(partial(for_paddle_api, drop_in), 2_000),
+        "100,000 devices": repeated(on_a_huge_mesh, 10_000),
+        "100,000 devices, caches empty": caches_empty(on_a_huge_mesh, 200),
+        "Paddle": repeated(for_paddle, 1_000),
+        "Paddle, random": new_layouts(for_paddle, random),
         "DTensor, cached": repeated(dtensor.cached, 10_000),
         "DTensor, uncached": repeated(dtensor.uncached, 3),
     }

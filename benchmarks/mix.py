@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from math import prod
+from random import Random
 from typing import Any, NamedTuple
 
 from shardwise import Mesh, ops
@@ -46,8 +47,18 @@ def _converted(args: Sequence[Any], convert: Callable[[Operand], Any]) -> list[A
     ]
 
 
-def for_shardwise(op: str, args: Sequence[Any], shape: tuple[int, int] = MESH_SHAPE) -> Prepared:
-    mesh = Mesh(dp=shape[0], tp=shape[1])
+def shuffled(args: Sequence[Any], random: Random) -> list[Any]:
+    """The same shapes, with each mesh axis on any axis of each tensor or on none. Most conflict."""
+
+    def placed(operand: Operand) -> Operand:
+        mapping = random.sample([0, 1, *[-1] * len(operand.shape)], len(operand.shape))
+        return operand._replace(mapping=tuple(mapping))
+
+    return _converted(args, placed)
+
+
+def for_shardwise(op: str, args: Sequence[Any], mesh: Mesh | None = None) -> Prepared:
+    mesh = mesh or Mesh(dp=MESH_SHAPE[0], tp=MESH_SHAPE[1])
 
     def convert(operand: Operand) -> Any:
         dims = [None if axis < 0 else mesh.names[axis] for axis in operand.mapping]

@@ -141,7 +141,7 @@ class _EntryReader:
         inputs = [arg.name for arg in args if arg.is_tensor]
         optional = self._names("optional", "tensor", inputs + output_names) or ()
         description, infer_meta = self._text("description"), self._text("infer_meta.func")
-        self._pairs("view", inputs, output_names)
+        view, traits = self._pairs("view", inputs, output_names), self._values.get("traits")
         return Schema(
             name=name,
             args=tuple(
@@ -155,6 +155,8 @@ class _EntryReader:
             inplace=self._pairs("inplace", inputs, output_names),
             intermediate=self._names("intermediate", "output", output_names) or (),
             no_need_buffer=self._names("no_need_buffer", "input tensor", inputs) or (),
+            view=view,
+            forward_only=isinstance(traits, Text) and "ForwardOnlyTrait" in traits.value,
         )
 
     def _add(self, fields: Fields, prefix: str, allowed: Collection[str]) -> None:

@@ -47,3 +47,5 @@ class Schema(NamedTuple):
     # A backward op's `forward:` line. Its names match the forward op's by position only.
     forward_args: tuple[str, ...] = ()
     forward_outputs: tuple[str, ...] = ()
+    view: tuple[tuple[str, str], ...] = ()  # (input, output that shares its memory)
+    forward_only: bool = False  # it stops gradients on purpose

@@ -1,9 +1,14 @@
 """The engine: what rules are written with, and what answers calls from them. It knows no op."""
 
-from shardwise.engine.binding import BindingError, Role, roles_of
-from shardwise.engine.description import (
+import sys
+from importlib import import_module
+
+from shardwise.engine.bind.binding import BindingError, Role, roles_of
+from shardwise.engine.bind.table import KernelTable
+from shardwise.engine.describe.description import (
     AllReduce,
     Carry,
+    Contraction,
     Description,
     Out,
     Shard,
@@ -13,7 +18,7 @@ from shardwise.engine.description import (
     moves,
     opaque,
 )
-from shardwise.engine.factors import (
+from shardwise.engine.describe.factors import (
     ONE,
     Dim,
     Dims,
@@ -25,21 +30,23 @@ from shardwise.engine.factors import (
     size_of,
     whole,
 )
-from shardwise.engine.kernel import Kernel, Parameter, rule
-from shardwise.engine.local import Exchange, LocalCall
+from shardwise.engine.describe.kernel import Kernel, Parameter, rule
+from shardwise.engine.describe.tensor import Tensor, broadcast
+from shardwise.engine.dispatch.result import Result, Tensors
+from shardwise.engine.dispatch.route import clear_caches
 from shardwise.engine.op import Op
-from shardwise.engine.policy import Policy
+from shardwise.engine.record.rule import BoundRule
 from shardwise.engine.registry import Registry
-from shardwise.engine.result import Result, Tensors
-from shardwise.engine.route import clear_caches
-from shardwise.engine.table import KernelTable
-from shardwise.engine.tensor import Tensor, broadcast
+from shardwise.engine.solve.local import Exchange, LocalCall
+from shardwise.engine.solve.policy import Policy
 
 __all__ = [
     "ONE",
     "AllReduce",
     "BindingError",
+    "BoundRule",
     "Carry",
+    "Contraction",
     "Description",
     "Dim",
     "Dims",
@@ -74,3 +81,14 @@ __all__ = [
     "size_of",
     "whole",
 ]
+
+# Modules of release 0.1 that have moved into folders. Programs and pickles still name them.
+for _folder, _names in {
+    "describe": "description factors kernel tensor",
+    "bind": "binding table",
+    "solve": "local policy",
+    "dispatch": "call result route",
+}.items():
+    for _name in _names.split():
+        globals()[_name] = import_module(f"{__name__}.{_folder}.{_name}")
+        sys.modules[f"{__name__}.{_name}"] = globals()[_name]

@@ -6,40 +6,23 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
-from shardwise.engine.arguments import Signature, common_mesh, named_specs
-from shardwise.engine.binding import ForwardBinding, GradientBinding, bind_forward, bind_gradient
-from shardwise.engine.call import Call
-from shardwise.engine.debug_log import logged
-from shardwise.engine.kernel import Kernel
-from shardwise.engine.policy import DEFAULT_POLICY, Policy
-from shardwise.engine.result import Result
-from shardwise.engine.route import Entry, Route
+from shardwise.engine.bind.declaration import Declaration
+from shardwise.engine.dispatch.debug_log import logged
+from shardwise.engine.dispatch.result import Result
+from shardwise.engine.dispatch.route import MESH, NOTHING, OUTPUTS, Entry, Route, uncached
+from shardwise.engine.record.rule import BoundRule
+from shardwise.engine.solve.policy import DEFAULT_POLICY, Policy
 from shardwise.errors import ShardingError, did_you_mean
 from shardwise.memo import Memo
 from shardwise.mesh import Mesh
-from shardwise.schema import Argument, Schema
 
 __all__ = ["Op"]
 
 _routes: Memo[Entry] = Memo()
 
 
-class Op:
+class Op(Declaration):
     """An entry of a registry. Call it as the generated function of its name is called."""
-
-    def __init__(
-        self,
-        schema: Schema,
-        rule: str | None = None,
-        kernel: Kernel[Any] | None = None,
-        forward: Op | None = None,
-    ) -> None:
-        self.name = schema.name
-        self.schema = schema
-        self.rule = rule  # the `spmd_rule` that the YAML names
-        self.kernel = kernel
-        self.forward = forward  # for a backward op
-        self.backward: Op | None = None  # set by the registry
 
     @property
     def is_default(self) -> bool:
@@ -83,13 +66,33 @@ class Op:
             )
         return tuple(values)
 
+    def describe(self, /, *args: object, **keywords: object) -> BoundRule:
+        """The op's rule for these arguments, as data. Equal calls give equal rules.
+
+        A tensor may be a spec (its layout is ignored), a shape, or anything with `shape` and
+        `dtype`, such as an array.
+        """
+        from shardwise.engine.bind.complete import as_specs, bound_rule
+
+        values = self.bind(*args, **keywords)
+        try:
+            checked = self._signature.check([*map(as_specs, self.schema.args, values)])
+        except (ShardingError, TypeError) as error:
+            raise type(error)(f"{self.name}: {error}") from None
+        try:
+            return bound_rule(self, checked)
+        except ShardingError as error:
+            raise ShardingError(f"{self.name}: {error}") from None
+
     def infer(
         self, args: Sequence[object], mesh: Mesh | None = None, policy: Policy = DEFAULT_POLICY
     ) -> Result[Any, Any]:
         """The answer for every argument, in order. `mesh` is for ops that take no tensor."""
-        if mesh is not None or len(args) != len(self.schema.args):
-            return logged(self._work_out(args, None, mesh, policy))
-        return self._entry(policy, False)(*args)
+        if len(args) != len(self.schema.args):
+            return logged(uncached(self, args, None, mesh, policy))
+        if mesh is None:
+            return self._entry(policy, NOTHING)(*args)
+        return self._entry(policy, MESH)(*args, mesh)
 
     def infer_reverse(
         self, args: Sequence[object], outputs: Sequence[object], policy: Policy = DEFAULT_POLICY
@@ -98,90 +101,22 @@ class Op:
         if not self.has_reverse:
             raise ShardingError(f"{self.name}: only forward ops with a rule have a reverse")
         if len(args) != len(self.schema.args) or len(outputs) != len(self.schema.outputs):
-            return logged(self._work_out(args, outputs, None, policy))
-        return self._entry(policy, True)(*args, *outputs)
+            return logged(uncached(self, args, outputs, None, policy))
+        return self._entry(policy, OUTPUTS)(*args, *outputs)
 
     @cached_property
     def forward_entry(self) -> Entry:
         """What the generated function calls: `infer`, with the arguments spread out."""
-        return self._entry(DEFAULT_POLICY, False)
+        return self._entry(DEFAULT_POLICY, NOTHING)
 
     @cached_property
     def reverse_entry(self) -> Entry:
         """The same for `infer_reverse`: the arguments, and then the outputs."""
-        return self._entry(DEFAULT_POLICY, True)
+        return self._entry(DEFAULT_POLICY, OUTPUTS)
 
-    def _entry(self, policy: Policy, is_reverse: bool) -> Entry:
-        key = (self, policy, is_reverse)
+    def _entry(self, policy: Policy, extra: str) -> Entry:
+        key = (self, policy, extra)
         return _routes.get(key) or _routes.keep(key, Route(*key).entry)
-
-    def _work_out(
-        self,
-        args: Sequence[object],
-        outputs: Sequence[object] | None,
-        mesh: Mesh | None,
-        policy: Policy,
-    ) -> Result[Any, Any]:
-        try:
-            return self._checked_call(args, outputs, mesh, policy).answer()
-        except ShardingError as error:
-            raise ShardingError(f"{self.name}: {error}") from None
-
-    def _checked_call(
-        self,
-        args: Sequence[object],
-        outputs: Sequence[object] | None,
-        mesh: Mesh | None,
-        policy: Policy,
-    ) -> Call:
-        try:
-            checked = self._signature.check(args)
-            if outputs is None:
-                mesh = common_mesh(self._signature.names, checked, mesh)
-                return Call(self, checked, None, mesh, policy)
-            wanted, names = self._output_signature.check(outputs), self._output_names
-            if not any(named_specs(*pair) for pair in zip(names, wanted)):
-                raise TypeError(f"give an output to reverse from: {', '.join(names)}")
-            mesh = common_mesh(self._signature.names + names, checked + wanted, None)
-            return Call(self, checked, wanted, mesh, policy)
-        except TypeError as error:
-            raise TypeError(f"{self.name}: {error}") from None
-
-    @cached_property
-    def _binding(self) -> ForwardBinding | GradientBinding | None:
-        if self.kernel is None:
-            return None
-        if self.forward is None:
-            return bind_forward(self.schema, self.kernel)
-        return bind_gradient(self.schema, self.forward.schema, self.kernel)
-
-    @cached_property
-    def _signature(self) -> Signature:
-        # A Scalar may be any number, but a rule that takes it for an axis needs an integer.
-        arguments = list(self.schema.args)
-        if self.kernel is not None and self._binding is not None:
-            for parameter in self.kernel.parameters:
-                at = self._binding.sources.get(parameter.name)
-                if at is not None and parameter.kind == "int":
-                    arguments[at] = arguments[at]._replace(type="int")
-        return Signature(arguments)
-
-    @cached_property
-    def _output_signature(self) -> Signature:
-        types = {"Tensor": "Tensor", "Tensor[]": "Tensor?[]"}
-        return Signature([Argument(o.name, types[o.type], None, True) for o in self.schema.outputs])
-
-    @cached_property
-    def _tensor_positions(self) -> tuple[int, ...]:
-        return tuple(at for at, argument in enumerate(self.schema.args) if argument.is_tensor)
-
-    @cached_property
-    def _tensor_names(self) -> tuple[str, ...]:
-        return tuple(self.schema.args[at].name for at in self._tensor_positions)
-
-    @cached_property
-    def _output_names(self) -> tuple[str, ...]:
-        return tuple(output.name for output in self.schema.outputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Op, (self.schema, self.rule, self.kernel, self.forward)

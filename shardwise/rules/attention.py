@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from shardwise.engine import (
     ONE,
+    Contraction,
     Description,
     Dim,
     Dims,
@@ -28,16 +29,25 @@ class _Attention(NamedTuple):
     scores: Dims  # batch, query heads, queries, keys
     key_heads: Dim
     queries: Factor
+    contractions: list[Contraction]
 
 
-def _attention(q: Tensor, k: Tensor, v: Tensor, heads_first: bool, by_position: bool) -> _Attention:
-    """`by_position`: the mask depends on a query's position, which a shard would not know."""
+def _attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    heads_first: bool,
+    causal: bool,
+    by_position: bool = False,
+) -> _Attention:
+    """If the mask is causal, or else goes `by_position`, a shard of queries could not apply it."""
     for tensor in q, k, v:
         tensor.expect_rank(4, 4)
     head_axis, row_axis = (1, 2) if heads_first else (2, 1)
     query_heads, key_heads = _heads(q, q.shape[head_axis], k.shape[head_axis])
     batch, keys = free(known(q.shape[0], k.shape[0]), "b"), whole(k.shape[row_axis], "k")
-    queries = whole(q.shape[row_axis], "q") if by_position else free(q.shape[row_axis], "q")
+    queries = (whole if causal or by_position else free)(q.shape[row_axis], "q")
     depth, width = whole(q.shape[3], "d"), whole(v.shape[3], "e")
 
     def axes(heads: Dim, rows: Dim, last: Dim) -> Dims:
@@ -49,7 +59,14 @@ def _attention(q: Tensor, k: Tensor, v: Tensor, heads_first: bool, by_position: 
         v: axes(key_heads, keys, width),
     }
     scores = [batch, query_heads, queries, keys]
-    return _Attention(inputs, axes(query_heads, queries, width), scores, key_heads, queries)
+    if mask:
+        inputs[mask] = mask.broadcast_to(scores)
+    contractions = [
+        Contraction([*scores, depth], [q], [k], causal),
+        Contraction([*scores, width], [q, k, mask], [v], causal),
+    ]
+    out = axes(query_heads, queries, width)
+    return _Attention(inputs, out, scores, key_heads, queries, contractions)
 
 
 def _heads(q: Tensor, query_count: int, key_count: int) -> tuple[Dim, Dim]:
@@ -75,6 +92,7 @@ def _described(
         # Sharded queries need all the keys, so an axis that the heads want serves them better.
         priority=[batch, *(heads if isinstance(heads, tuple) else [heads])],
         noise=attention.scores if is_random else None,
+        contractions=attention.contractions,
     )
 
 
@@ -86,8 +104,7 @@ def _log_sum_exp(q: Tensor, attention: _Attention) -> Out:
 def attention(
     q: Tensor, k: Tensor, v: Tensor, attn_mask: Tensor | None, causal: bool = False, *_: object
 ) -> Description:
-    parts = _attention(q, k, v, heads_first=True, by_position=causal)
-    parts.inputs[attn_mask] = attn_mask.broadcast_to(parts.scores) if attn_mask else []
+    parts = _attention(q, k, v, attn_mask, heads_first=True, causal=causal)
     return _described(v, parts, [_log_sum_exp(q, parts)])
 
 
@@ -98,7 +115,7 @@ def _flash(q: Tensor, v: Tensor, parts: _Attention, dropout: float, is_test: boo
     extras = [softmax, _log_sum_exp(q, parts), opaque(2, dtype="int64")]
     description = _described(v, parts, extras, is_random=dropout > 0 and not is_test)
     # As in Paddle, the gradient gathers the queries rather than leave k_grad and v_grad partial.
-    return description._replace(gradient_whole=[parts.queries])
+    return description._replace(gradient_gathers=[parts.queries])
 
 
 @rule(
@@ -118,8 +135,7 @@ def flash_attention(
     is_test: bool = False,
     *_: object,
 ) -> Description:
-    parts = _attention(q, k, v, heads_first=False, by_position=causal)
-    parts.inputs[attn_mask] = attn_mask.broadcast_to(parts.scores) if attn_mask else []
+    parts = _attention(q, k, v, attn_mask, heads_first=False, causal=causal)
     return _flash(q, v, parts, dropout, is_test)
 
 
@@ -136,7 +152,8 @@ def flashmask_attention(
     is_test: bool = False,
     *_: object,
 ) -> Description:
-    parts, bounds = _attention(q, k, v, heads_first=False, by_position=True), startend_row_indices
+    parts = _attention(q, k, v, None, heads_first=False, causal=causal, by_position=True)
+    bounds = startend_row_indices
     bounds.expect_rank(4, 4)
     batch, query_heads, _queries, keys = parts.scores
     heads = query_heads if bounds.shape[1] == q.shape[2] else parts.key_heads
@@ -184,5 +201,5 @@ def rotary_embedding(
         [Out(inputs[tensor], tensor.dtype) if tensor else None for tensor in (q, k, v)],
         [linear(*rotated)],
         alike=heads,
-        gradient_whole=[time] if position_ids else [],  # as in Paddle
+        gradient_gathers=[time] if position_ids else [],  # as in Paddle
     )

@@ -1,13 +1,15 @@
 """Einstein summation, whose equation already names the factors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 
 from shardwise.dtypes import promote
 from shardwise.engine import (
     ONE,
+    Contraction,
     Description,
     Dim,
+    Dims,
     Out,
     Tensor,
     free,
@@ -45,7 +47,22 @@ def einsum(x: Sequence[Tensor], equation: str) -> Description:
     out = Out([factors[label] for label in result], reduce(promote, [t.dtype for t in x]))
     xshape = [Out([whole(0), *dims], shape_only=True) for dims in inputs.values()]
     caches, carries = [opaque(-1)] * len(x), [linear(tensor) for tensor in x]
-    return Description(inputs, [out, caches, xshape], carries, gradient_yields=True)
+    products = [*_products(inputs, out.dims)]
+    outputs: list[Out | list[Out]] = [out, caches, xshape]
+    return Description(inputs, outputs, carries, gradient_yields=True, contractions=products)
+
+
+def _products(inputs: Mapping[Tensor, Dims], result: Dims) -> Iterator[Contraction]:
+    """From left to right, summing each label as early as possible."""
+    tensors = list(inputs)
+    left = [dim for dim in inputs[tensors[0]] if dim]
+    for at, tensor in enumerate(tensors[1:], 1):
+        right = [dim for dim in inputs[tensor] if dim]
+        later = [*result, *[dim for other in tensors[at + 1 :] for dim in inputs[other]]]
+        summed = [dim for dim in dict.fromkeys(left) if dim in right and dim not in later]
+        left = [dim for dim in dict.fromkeys([*left, *right]) if dim in later]
+        if summed:
+            yield Contraction([*left, *summed], tensors[:at], [tensor])
 
 
 def _labels(tensors: Sequence[Tensor], equation: str) -> tuple[list[list[str]], list[str]]:

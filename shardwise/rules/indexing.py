@@ -92,7 +92,7 @@ def gather(x: Tensor, index: Tensor, axis: int = 0) -> Description:
     # As in Paddle, the gradient gathers the picked rows rather than leave all of x_grad partial.
     description = index_select(x, index, axis)
     picks = [dim for dim in description.inputs[index] if isinstance(dim, Factor)]
-    return description._replace(gradient_whole=picks, gradient_yields=False)
+    return description._replace(gradient_gathers=picks, gradient_yields=False)
 
 
 def _depth(x: Tensor, index: Tensor) -> int:

@@ -2,6 +2,7 @@
 
 from shardwise.dtypes import promote
 from shardwise.engine import (
+    Contraction,
     Description,
     Factor,
     Out,
@@ -96,6 +97,7 @@ def gemm_epilogue(
         },
         [Out([*m, n], plus=bias), None if is_linear else Out([*m, n])],
         [linear(x), linear(y)] if is_linear else [],
+        contractions=[Contraction([*m, n, k], [x], [y])],
     )
 
 
@@ -126,4 +128,5 @@ def linear_param_grad_add(
         [linear(dout)],
         priority=_larger_first(k, n),
         stacks=True,
+        contractions=[Contraction([*rows, k, n], [x], [dout])],
     )

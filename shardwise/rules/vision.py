@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from shardwise.engine import (
+    Contraction,
     Description,
     Dim,
     Out,
@@ -37,6 +38,7 @@ def _convolution(
     all_out: Dim = c_out if groups == 1 else (group, c_out)
     before, after = zip(*[window.factors(size) for window, size in zip(sliding, out_sizes)])
     taps = weight.whole_factors()[2:]
+    loops = [batch, all_out, c_in, *(before if transposed else after), *taps]
     return Description(
         {
             x: image(batch, all_in, before, axis),
@@ -45,6 +47,7 @@ def _convolution(
         [Out(image(batch, all_out, after, axis))],
         [linear(x), linear(weight)],
         local=lambda shard: {"groups": shard.size(group)},
+        contractions=[Contraction(loops, [x], [weight])],
     )
 
 

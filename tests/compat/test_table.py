@@ -7,8 +7,8 @@ from shardwise.compat.paddle.table import ROWS
 @pytest.mark.parametrize("name", ROWS)
 def test_a_row_names_only_tensors_that_its_rule_has(name):
     row, (forward, backward) = ROWS[name], find_entry(name)
-    assert set(row.habits.hears.split()) <= set(forward.inputs)
+    assert set(row.forward.sources.split()) <= set(forward.inputs)
     if row.gradient:
-        assert {*row.gradient.hears.split(), *row.unreported.split()} <= set(backward.inputs)
+        assert {*row.gradient.sources.split(), *row.unreported.split()} <= set(backward.inputs)
     if row.reverse:
-        assert set(row.reverse.hears.split()) <= set(backward.wanted)
+        assert set(row.reverse.sources.split()) <= set(backward.wanted)

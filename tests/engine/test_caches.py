@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from shardwise import Mesh, ShardingError, ops, reverse
-from shardwise.engine import Policy, clear_caches, route
+from shardwise.engine import Policy, clear_caches
+from shardwise.engine.dispatch import route
 from shardwise.memo import Memo
 from tests.engine.calls import WITH_TENSORS, resized, valid_call, wanted_outputs
 
@@ -47,7 +48,7 @@ def test_cached_and_uncached_answers_are_equal(op, eager_shortcuts):
             a, w = resized(
                 [args, wanted], lambda n, c=changes, s=scale: c.get(n, n * s if n > 3 else n)
             )
-            expected = observed(op._work_out, a, w, None, policy)
+            expected = observed(route.uncached, op, a, w, None, policy)
             call = (op.infer, a, None, policy) if w is None else (op.infer_reverse, a, w, policy)
             assert observed(*call) == expected
             assert observed(*call) == expected
@@ -56,7 +57,7 @@ def test_cached_and_uncached_answers_are_equal(op, eager_shortcuts):
 
 def test_a_known_layout_with_new_sizes_does_not_run_the_rule(eager_shortcuts, monkeypatch):
     ops.reshape(t("[8@dp, 64@tp]"), [8, 16, 4])
-    monkeypatch.setattr(route.Route, "work_out", None)
+    monkeypatch.setattr(route.Route, "miss", None)
     assert ops.reshape(t("[6@dp, 96@tp]"), [6, 12, 8]).outputs.out == t("[6@dp, 12@tp, 8]")
 
 

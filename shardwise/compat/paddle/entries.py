@@ -8,9 +8,9 @@ from typing import NamedTuple
 from shardwise import registry
 from shardwise.compat.paddle import gaps
 from shardwise.compat.paddle.families import ALIASES
-from shardwise.compat.paddle.habits import Habits
+from shardwise.compat.paddle.policies import RulePolicy
 from shardwise.compat.paddle.table import OLDER, ROWS, Row
-from shardwise.compat.paddle.translation import Signature
+from shardwise.compat.paddle.translation import Convention
 from shardwise.engine import Op
 from shardwise.rules import defaults
 from shardwise.schema import REQUIRED, Argument, Output, Schema
@@ -21,9 +21,9 @@ __all__: list[str] = []
 _DEFAULTS = {"replicated": defaults.replicated, "default_data_parallel": defaults.data_parallel}
 
 
-class Entry(NamedTuple):
-    forward: Signature
-    backward: Signature | None  # a gradient op has none
+class Conventions(NamedTuple):
+    forward: Convention
+    backward: Convention | None  # a gradient op has none
 
 
 @cache
@@ -34,15 +34,15 @@ def names() -> frozenset[str]:
 
 
 @cache
-def find_entry(name: str) -> Entry:
+def find_entry(name: str) -> Conventions:
     name = ALIASES.get(name, name)
     if name in _DEFAULTS:
         return _default_entry(name)
     row = ROWS.get(name, Row())
     op = registry.get(row.op or name)
     if op.forward:
-        return Entry(_signature(op, _gradient_habits(op.forward.name)), None)
-    plain = _signature(op, row.habits)
+        return Conventions(_convention(op, _gradient_policy(op.forward.name)), None)
+    plain = _convention(op, row.forward)
     forward = replace(
         plain,
         inputs=_listed(row.inputs, plain.inputs),
@@ -52,36 +52,38 @@ def find_entry(name: str) -> Entry:
         refresh=row.refresh,
     )
     if row.gradient and op.backward:
-        gradient = _signature(op.backward, row.gradient)
+        gradient = _convention(op.backward, row.gradient)
         refresh = gaps.in_turn(gradient.refresh, row.refresh)
-        return Entry(forward, replace(gradient, unreported=row.unreported.split(), refresh=refresh))
-    policy = (row.reverse or row.habits._replace(hears="")).policy()
-    return Entry(forward, replace(forward, policy=policy, wanted=forward.outputs))
+        return Conventions(
+            forward, replace(gradient, unreported=row.unreported.split(), refresh=refresh)
+        )
+    policy = (row.reverse or row.forward._replace(sources="")).policy()
+    return Conventions(forward, replace(forward, policy=policy, wanted=forward.outputs))
 
 
-def _signature(op: Op, habits: Habits) -> Signature:
+def _convention(op: Op, chosen: RulePolicy) -> Convention:
     attributes = [
         argument.name + "?" * (argument.default is not REQUIRED and op.name not in ROWS)
         for argument in op.schema.args
         if not argument.is_tensor
     ]
-    signature = Signature(op, habits.policy(), op._tensor_names, (), attributes, op._output_names)
+    convention = Convention(op, chosen.policy(), op._tensor_names, (), attributes, op._output_names)
     if op.forward:
-        return replace(signature, refresh=gaps.unsized_outputs, nests_outputs=True)
-    return replace(signature, nests_outputs=len(op.schema.outputs) > 1)
+        return replace(convention, refresh=gaps.unsized_outputs, nests_outputs=True)
+    return replace(convention, nests_outputs=len(op.schema.outputs) > 1)
 
 
-def _gradient_habits(forward_name: str) -> Habits:
+def _gradient_policy(forward_name: str) -> RulePolicy:
     row = ROWS.get(forward_name, Row())
-    return row.gradient or Habits(whole=row.habits.whole, variants=row.habits.variants)
+    return row.gradient or RulePolicy(whole=row.forward.whole, variants=row.forward.variants)
 
 
-def _default_entry(name: str) -> Entry:
+def _default_entry(name: str) -> Conventions:
     arguments = (Argument("xs", "Tensor[]"), Argument("outs", "Tensor[]"))
     kernel = _DEFAULTS[name]
     op = Op(Schema(name, arguments, (Output("outs", "Tensor[]"),)), kernel.names[0], kernel)
-    forward = replace(_signature(op, OLDER), shape_only=["outs"], nests_inputs=False)
-    return Entry(
+    forward = replace(_convention(op, OLDER), shape_only=["outs"], nests_inputs=False)
+    return Conventions(
         replace(forward, unreported=["outs"]), replace(forward, inputs=["xs"], wanted=["outs"])
     )
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from shardwise.compat.paddle.attributes import DistTensorSpec, TensorDistAttr
 from shardwise.compat.paddle.entries import find_entry, names
-from shardwise.compat.paddle.translation import Signature, translate
+from shardwise.compat.paddle.translation import Convention, translate
 from shardwise.errors import ShardingError, did_you_mean
 from shardwise.memo import Memo
 
@@ -38,17 +38,17 @@ class SpmdRule:
             raise _Refusal(f"{self._name}: a gradient op has no reverse; call infer_forward")
         return self._infer(self._backward, args)
 
-    def _infer(self, signature: Signature, args: tuple[object, ...]) -> Answer:
-        key = (signature, _frozen(args))
-        answer = _answers.get(key) or _answers.keep(key, self._translated(signature, args))
+    def _infer(self, convention: Convention, args: tuple[object, ...]) -> Answer:
+        key = (convention, _frozen(args))
+        answer = _answers.get(key) or _answers.keep(key, self._translated(convention, args))
         return _attrs(answer[0]), _attrs(answer[1])
 
-    def _translated(self, signature: Signature, args: tuple[object, ...]) -> Answer:
+    def _translated(self, convention: Convention, args: tuple[object, ...]) -> Answer:
         try:
-            return translate(signature, args)
+            return translate(convention, args)
         except (ShardingError, TypeError) as error:
             # The op behind a rule may have another name, which would mean nothing to the caller.
-            reason = str(error).removeprefix(f"{signature.op.name}: ")
+            reason = str(error).removeprefix(f"{convention.op.name}: ")
             kind = TypeError if isinstance(error, TypeError) else _Refusal
             raise kind(f"{self._name}: {reason}") from None
 

@@ -16,7 +16,7 @@ __all__: list[str] = []
 
 
 @dataclass(frozen=True, eq=False)
-class Signature:
+class Convention:
     """Paddle's arguments and results, by the op's names."""
 
     op: Op
@@ -37,10 +37,10 @@ class Signature:
         return [name.rstrip("?") for name in (*self.inputs, *self.wanted, *self.attributes)]
 
 
-def translate(signature: Signature, args: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+def translate(convention: Convention, args: Sequence[Any]) -> tuple[list[Any], list[Any]]:
     """The placements of the inputs and of the outputs."""
-    mesh, result = infer(signature, args)
-    given = dict(zip(signature.arguments, args))
+    mesh, result = infer(convention, args)
+    given = dict(zip(convention.arguments, args))
 
     def placements(names: Sequence[str], specs: dict[str, Any], nests: bool) -> list[Any]:
         found: list[Any] = []
@@ -51,35 +51,35 @@ def translate(signature: Signature, args: Sequence[Any]) -> tuple[list[Any], lis
         return found
 
     # An output that a reverse call leaves out stays out of the answer.
-    left_out = [name for name in signature.wanted[1:] if convert.is_absent(given[name])]
+    left_out = [name for name in convention.wanted[1:] if convert.is_absent(given[name])]
     outputs = {name: s for name, s in result.outputs._asdict().items() if name not in left_out}
-    reported = [name for name in signature.inputs if name not in signature.unreported]
+    reported = [name for name in convention.inputs if name not in convention.unreported]
     return (
-        placements(reported, result.inputs._asdict(), signature.nests_inputs),
-        placements(signature.outputs, outputs, signature.nests_outputs),
+        placements(reported, result.inputs._asdict(), convention.nests_inputs),
+        placements(convention.outputs, outputs, convention.nests_outputs),
     )
 
 
-def infer(signature: Signature, args: Sequence[Any]) -> tuple[ProcessMesh, Result[Any, Any]]:
-    given = _by_name(signature, args)
-    wanted = [given[name] for name in signature.wanted]
-    mesh = convert.mesh_of([given[name] for name in signature.inputs], wanted)
-    request = _request(signature, given, mesh)
-    if signature.complete:
-        signature.complete(request)
+def infer(convention: Convention, args: Sequence[Any]) -> tuple[ProcessMesh, Result[Any, Any]]:
+    given = _by_name(convention, args)
+    wanted = [given[name] for name in convention.wanted]
+    mesh = convert.mesh_of([given[name] for name in convention.inputs], wanted)
+    request = _request(convention, given, mesh)
+    if convention.complete:
+        convention.complete(request)
     try:
-        return mesh, _answer(request, signature.policy)
+        return mesh, _answer(request, convention.policy)
     except ShardingError:
-        if signature.refresh:
+        if convention.refresh:
             with suppress(ShardingError):  # the first refusal speaks of the call as it was made
-                signature.refresh(request)
-                return mesh, _answer(request, signature.policy)
+                convention.refresh(request)
+                return mesh, _answer(request, convention.policy)
         raise
 
 
-def _by_name(signature: Signature, args: Sequence[Any]) -> dict[str, Any]:
-    names = signature.arguments
-    optional = sum(name.endswith("?") for name in signature.attributes)
+def _by_name(convention: Convention, args: Sequence[Any]) -> dict[str, Any]:
+    names = convention.arguments
+    optional = sum(name.endswith("?") for name in convention.attributes)
     if len(args) < len(names) - optional:
         raise TypeError(f"takes ({', '.join(names)}), but {names[len(args)]} is missing")
     for extra in args[len(names) :]:  # Paddle ignores attributes that it does not read
@@ -88,23 +88,23 @@ def _by_name(signature: Signature, args: Sequence[Any]) -> dict[str, Any]:
     return dict(zip(names, args))
 
 
-def _request(signature: Signature, given: dict[str, Any], mesh: ProcessMesh) -> Request:
-    schema = signature.op.schema
+def _request(convention: Convention, given: dict[str, Any], mesh: ProcessMesh) -> Request:
+    schema = convention.op.schema
     declared = {argument.name: argument for argument in schema.args}
-    request = Request(signature.op, {}, {})
+    request = Request(convention.op, {}, {})
     for name, value in given.items():
         argument = declared.get(name)
         if argument and argument.is_tensor:
-            is_read = not signature.wanted and name not in signature.shape_only
+            is_read = not convention.wanted and name not in convention.shape_only
             is_absent = argument.optional and convert.is_absent(value)
             request.arguments[name] = (
                 None if is_absent else convert.specs(name, argument.type, value, mesh, is_read)
             )
-        elif name not in signature.wanted:
+        elif name not in convention.wanted:
             request.arguments[name] = convert.attribute(argument.type if argument else "", value)
     for position, output in enumerate(schema.outputs):
-        value = given.get(output.name) if output.name in signature.wanted else None
-        if signature.wanted and not (position and convert.is_absent(value)):
+        value = given.get(output.name) if output.name in convention.wanted else None
+        if convention.wanted and not (position and convert.is_absent(value)):
             request.wanted[output.name] = convert.wanted(output.name, output.type, value, mesh)
     return request
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from shardwise import dtypes
 from shardwise.engine import Op, Result, roles_of
-from shardwise.engine.arguments import Signature
+from shardwise.engine.bind.arguments import Signature
 from shardwise.errors import ShardingError
 from shardwise.mesh import Mesh
 from shardwise.sim.arrays import Array, numpy_type

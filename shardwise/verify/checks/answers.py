@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from shardwise.engine import LocalCall, Op, roles_of
-from shardwise.engine.arguments import Signature
+from shardwise.engine.bind.arguments import Signature
 from shardwise.errors import ShardingError
 from shardwise.sim.compare import Mismatch, quiet
 from shardwise.sim.labels import labelled, name_of, substituted, tensors_of

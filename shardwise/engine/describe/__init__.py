@@ -1,0 +1,1 @@
+"""What rules are written with: tensors, factors and descriptions. Nothing here sees a mesh."""

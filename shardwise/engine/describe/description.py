@@ -1,0 +1,145 @@
+"""What a rule says about an op. All three directions of inference are derived from it."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from shardwise.engine.describe.factors import Dim, Dims, Factor, whole
+from shardwise.engine.describe.tensor import Tensor
+from shardwise.spec import LINEAR_KINDS, PartialKind
+
+__all__ = [
+    "AllReduce",
+    "Carry",
+    "Contraction",
+    "Description",
+    "Out",
+    "Shard",
+    "Variant",
+    "commutes",
+    "linear",
+    "moves",
+    "opaque",
+]
+
+
+class Out(NamedTuple):
+    """An output."""
+
+    dims: Dims
+    dtype: str | None = None  # None: that of the first input
+    plus: Tensor | None = None  # an input that is added once, however the output is partial
+    never_partial: bool = False  # a mask, say, which no input's values enter
+    shape_only: bool = False  # it holds no values, and only tells the backward op a shape
+    is_opaque: bool = False
+
+
+def opaque(*shape: int, dtype: str | None = None) -> Out:
+    """An output that only the op's own backward kernel can read, such as a workspace."""
+    return Out([whole(size) for size in shape], dtype, never_partial=True, is_opaque=True)
+
+
+class Carry(NamedTuple):
+    """Pending reductions of these kinds pass through the op, if all these operands have them."""
+
+    operands: Sequence[object]
+    kinds: Collection[str]
+    all_or_none: bool = False  # if one has to make way for a sharding, they are all resolved
+
+
+_ALL_KINDS = frozenset(PartialKind)
+
+
+def linear(*operands: Tensor | None) -> Carry:
+    """The op is linear in these operands together."""
+    return Carry(operands, LINEAR_KINDS)
+
+
+def moves(*operands: Tensor | None) -> Carry:
+    """The op only moves or copies these operands' elements, so any pending reduction passes."""
+    return Carry(operands, _ALL_KINDS)
+
+
+def commutes(kind: str, *operands: Tensor | None) -> Carry:
+    """The op commutes with one kind of reduction, as a maximum does with "max"."""
+    return Carry(operands, (kind,))
+
+
+class Shard(Protocol):
+    """One device's share of the factors."""
+
+    def size(self, dim: Dim) -> int: ...
+
+    def shape(self, dims: Dims) -> tuple[int, ...]: ...
+
+    def start(self, factor: Factor) -> int: ...
+
+
+Localize = Callable[[Shard], Mapping[str, object]]
+
+
+class AllReduce(NamedTuple):
+    """A reduction inside a variant, across the devices that shard its factors."""
+
+    dims: Dims
+    kind: str = "sum"
+
+
+class Variant(NamedTuple):
+    """What each device runs instead of the plain op, once a factor in `over` is sharded."""
+
+    name: str
+    over: Sequence[Factor]
+    parameters: Localize | None = None
+    all_reduces: Sequence[AllReduce] = ()
+
+
+class Contraction(NamedTuple):
+    """A matrix product or a convolution inside the op, for counting FLOPs."""
+
+    loops: Dims  # it multiplies and adds once for each of their indices
+    left: Sequence[Tensor | None]  # the inputs that each of its two operands is computed from
+    right: Sequence[Tensor | None]
+    causal: bool = False  # a causal mask hides part of it
+
+
+class Description(NamedTuple):
+    """An op's factors, for one set of shapes and attributes, as a rule writes them down.
+
+    The engine freezes it into a `BoundRule`, which keeps constraints apart from preferences.
+    """
+
+    # The axes of each input Tensor. An absent input (None) is skipped; one left out is replicated.
+    inputs: Mapping[Any, Dims]
+    outputs: Sequence[Out | Sequence[Out] | None]
+    # Alternatives, best first: the first that has something to carry is used.
+    carries: Sequence[Carry] = ()
+    # Which factor gets a mesh axis in a conflict, highest first. Otherwise the first one seen does.
+    priority: Sequence[Dim] = ()
+    # Inputs that shard one factor on different mesh axes keep both.
+    stacks: bool = False
+    # A mesh axis that only some inputs have, on an axis that cannot keep it, goes to another axis.
+    relocates: bool = False
+    # Factors that are one stretch of memory, leading one first: it takes the axes the rest lose.
+    runs: Sequence[Sequence[Factor]] = ()
+    # Factors of different parts that are sharded alike all the same.
+    alike: Sequence[Factor] = ()
+    # Factors whose start `local` asks for, so that a device must hold one piece of each.
+    located: Sequence[Factor] = ()
+    # Attributes that a device must be given differently, by the rule's parameter names.
+    local: Localize | None = None
+    variant: Variant | None = None
+    gradient_variant: Variant | None = None
+    # In the backward op, forward tensors take priority over gradients.
+    gradient_yields: bool = False
+    # Factors that the backward op cannot have sharded, although the forward op can.
+    gradient_whole: Sequence[Factor] = ()
+    # Inputs that stay replicated, while each device reads only its slice.
+    sliced: Sequence[Tensor | None] = ()
+    # Inputs of which only the shape is read.
+    unread: Sequence[Tensor | None] = ()
+    # The axes of the random numbers that the op draws.
+    noise: Dims | None = None
+    # Factors that the backward op gathers, although it could have them sharded.
+    gradient_gathers: Sequence[Factor] = ()
+    # None: one product if the op is linear in two inputs that share a summed factor, else none.
+    contractions: Sequence[Contraction] | None = None

@@ -1,0 +1,1 @@
+"""A rule bound to one call, as frozen data, and its JSON form."""

@@ -1,0 +1,160 @@
+"""Merges the tensors' shardings into one per factor, and resolves conflicts by priority."""
+
+from shardwise.cuts import Cuts, is_strided, mesh_axes, piece_count, simplified
+from shardwise.engine.record.rule import READ, UNREAD, WHOLE, meet
+from shardwise.engine.solve.compound import cuts_of, misfit, shares
+from shardwise.engine.solve.limits import limit
+from shardwise.engine.solve.policy import Policy
+from shardwise.engine.solve.problem import Claim, Problem, Sharding
+
+__all__: list[str] = []
+
+
+def merge(problem: Problem, policy: Policy) -> Sharding:
+    claims = (policy.claims or _claims)(problem)
+    sharding = _granted(claims, problem, policy)
+    while sharding and problem.constraints.compound_axes:
+        dropped = _line_up(problem, policy, sharding)
+        if not dropped:
+            break
+        # A factor that was granted axes and then dropped may have kept them from another.
+        claims = [claim for claim in claims if claim[0] not in dropped]
+        sharding = _granted(claims, problem, policy)
+    preferences = problem.preferences
+    if sharding and preferences.runs:
+        _move_to_leading_factors(problem, sharding)
+    if preferences.relocates and problem.direction == "forward" and not policy.claims:
+        _relocate(problem, sharding)
+    return sharding
+
+
+def _claims(problem: Problem) -> list[Claim]:
+    """How each tensor has each factor cut, highest priority first."""
+    constraints, sizes = problem.constraints, problem.mesh._sizes
+    claims: list[Claim] = []
+    for tensor, spec in problem.sources:
+        if tensor.use is READ or tensor.use is UNREAD:
+            for axis, cuts in zip(tensor.axes, spec._key[1].cuts):
+                if not cuts:
+                    continue
+                if isinstance(axis, int):
+                    claims.append((axis, cuts))
+                else:
+                    claims += shares(axis, cuts, constraints.factors, sizes)
+    if alike := constraints.alike:
+        claims = [(each, cuts) for f, cuts in claims for each in (alike if f in alike else [f])]
+    if problem.factor_priority and len(claims) > 1:
+        rank = {factor: position for position, factor in enumerate(problem.factor_priority)}
+        finest_first = -1 if problem.preferences.stacks else 0
+        last = len(problem.factor_priority)
+        claims.sort(key=lambda c: (rank.get(c[0], last), finest_first * piece_count(c[1], sizes)))
+    return claims
+
+
+def _granted(claims: list[Claim], problem: Problem, policy: Policy) -> Sharding:
+    """The first claim on a factor wins, and a mesh axis goes to one factor."""
+    factors, blocked = problem.constraints.factors, problem.blocked
+    sharding: Sharding = {}
+    for factor, claimed in claims:
+        held = sharding.get(factor, ())
+        if claimed == held or factors[factor].kind is WHOLE or factor in blocked:
+            continue
+        stacked = bool(held) and claimed[: len(held)] != held
+        if stacked and (not problem.preferences.stacks or is_strided(held + claimed)):
+            continue
+        added = claimed if stacked else claimed[len(held) :]
+        cuts = _untaken(factor, held, added, problem, sharding) if sharding else claimed
+        while len(cuts) > len(held):
+            # Two inputs' mesh axes are stacked only as far as that leaves equal shards.
+            is_uneven = stacked and factors[factor].size % piece_count(cuts, problem.mesh._sizes)
+            if not is_uneven and not limit(factor, cuts, problem, policy):
+                sharding[factor] = cuts
+                break
+            cuts = simplified(cuts[:-1])
+    return sharding
+
+
+def _untaken(factor: int, held: Cuts, claimed: Cuts, problem: Problem, sharding: Sharding) -> Cuts:
+    """The factor's cuts so far, and after them those of a claim that no factor has taken."""
+    factors = problem.constraints.factors
+    taken: Cuts = ()
+    for other, cuts in sharding.items():
+        if meet(factors[factor], factors[other]):
+            taken += cuts
+    if not taken or set(taken).isdisjoint(claimed):
+        return held + claimed
+    granted = list(held)
+    for cut in claimed:
+        if not isinstance(cut, str) or cut not in taken:
+            granted.append(cut)
+        elif is_strided(claimed):
+            break  # the blocks after it would be other blocks
+    return simplified(granted)
+
+
+def _line_up(problem: Problem, policy: Policy, sharding: Sharding) -> list[int]:
+    """Drop the cuts that some compound axis cannot express. Gives the factors that lose all."""
+    constraints, sizes = problem.constraints, problem.mesh._sizes
+    axes, factors = constraints.compound_axes, constraints.factors
+    dropped: list[int] = []
+    if misfit(axes, factors, sharding, sizes, False) is None:
+        return dropped
+    is_given_strides = any(is_strided(sum(spec.cuts, ())) for _, spec in problem.sources)
+    for strides in (True, False) if policy.strides or is_given_strides else (False,):
+        while found := misfit(axes, factors, sharding, sizes, strides):
+            factor, sharding[factor] = found
+            if not sharding[factor]:
+                del sharding[factor]
+                dropped.append(factor)
+        # Unless they are asked for, strides come out only where an input keeps some.
+        inputs = (axis for tensor in constraints.inputs for axis in tensor.axes)
+        if not strides or policy.strides:
+            break
+        if any(is_strided(cuts_of(axis, factors, sharding, sizes)) for axis in inputs):
+            break
+    return dropped
+
+
+def _move_to_leading_factors(problem: Problem, sharding: Sharding) -> None:
+    """Put the mesh axes that the later axes of a run have lost on its leading factor."""
+    sizes = problem.mesh._sizes
+    for run in problem.preferences.runs:
+        if not run or run[0] not in sharding or not sharding.keys().isdisjoint(run[1:]):
+            continue
+        lead, size = run[0], problem.constraints.factors[run[0]].size
+        for tensor, spec in problem.sources:
+            given = []
+            for axis, cuts in zip(tensor.axes, spec._key[1].cuts):
+                if axis != () and (axis if isinstance(axis, int) else axis[0]) in run:
+                    given.append(cuts)
+            if len(given) < 2 or given[0] != sharding[lead] or is_strided(given[0]):
+                continue
+            for name in _until_unsharded(given[1:]):
+                longer = (*sharding[lead], name)
+                if any(name in cuts for cuts in sharding.values()):
+                    break
+                if size < 0 or size % piece_count(longer, sizes) or sizes[name] == 1:
+                    break
+                sharding[lead] = longer
+
+
+def _until_unsharded(given: list[Cuts]) -> list[str]:
+    sharded = given[: given.index(())] if () in given else given
+    return [axis for cuts in sharded for axis in mesh_axes(cuts)]
+
+
+def _relocate(problem: Problem, sharding: Sharding) -> None:
+    """Moving a mesh axis to another tensor axis is an all-to-all, which beats gathering."""
+    constraints, kept = problem.constraints, sum(sharding.values(), ())
+    for name, count in problem.mesh._sizes.items():
+        if name in kept:
+            continue
+        holders = [name in sum(spec._key[1].cuts, ()) for _, spec in problem.sources]
+        if all(holders) or not any(holders):
+            continue
+        for axis in constraints.outputs[0].axes:
+            if isinstance(axis, int) and axis not in sharding:
+                factor = constraints.factors[axis]
+                if factor.kind is not WHOLE and factor.size >= count:
+                    sharding[axis] = (name,)
+                    break
