@@ -1,8 +1,9 @@
 """Generates a typed package of sharding rules from op definitions in Paddle's YAML dialect.
 
-loader -> entries -> links -> binding -> render -> output; `pipeline` runs them in turn.
+parse -> check -> emit -> output; `pipeline` runs them in turn.
 """
 
+from . import _moved  # noqa: F401
 from .diagnostics import GenerationError
 from .pipeline import Outcome, generate
 from .starter import start_project

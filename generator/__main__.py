@@ -11,11 +11,11 @@ from pathlib import Path
 from shardwise.cli import main
 from shardwise.files import write_atomically
 
-from .catalog import render_catalog
 from .diagnostics import Report
+from .emit.catalog import render_catalog
+from .emit.render import HOME
 from .output import difference
 from .pipeline import analyse
-from .render import HOME
 
 _OPS, _BACKWARD, _PACKAGE, _CATALOG = (
     relpath(HOME / name) for name in ("ops.yaml", "backward.yaml", "generated", "docs/ops.md")

@@ -9,7 +9,7 @@ from shardwise.engine import Kernel
 from shardwise.schema import Schema
 
 from .diagnostics import Text
-from .signature import Signature
+from .parse.signature import Signature
 
 
 @dataclass(frozen=True)

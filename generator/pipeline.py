@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
-from .binding import bind, kernel_table
+from .check.binding import bind, kernel_table
+from .check.links import link
 from .diagnostics import Fault, GenerationError, Place, Report, Source, counted
-from .entries import read_entries
-from .formatting import Formatter
-from .links import link
+from .emit.formatting import Formatter
+from .emit.render import render
 from .model import BoundOp
 from .output import differences, strays, with_manifest, write
-from .render import render
+from .parse.entries import read_entries
 
 AnyPath = str | PathLike[str]
 

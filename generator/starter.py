@@ -8,7 +8,7 @@ from pathlib import Path
 from shardwise.files import write_atomically
 
 from .diagnostics import GenerationError
-from .render import HOME
+from .emit.render import HOME
 
 _PLAIN_PATH = re.compile(r"[\w/.+-]+")  # nothing that make or a shell would act on
 

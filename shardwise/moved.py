@@ -11,14 +11,14 @@ __all__: list[str] = []
 _moved: dict[str, str] = {}
 
 
-def redirect(names: Mapping[str, str]) -> None:
-    """Map old names to new ones, both below `shardwise`. The old name's package calls this.
+def redirect(names: Mapping[str, str], below: str = "shardwise") -> None:
+    """Map old names to new ones, both below one package. The old name's package calls this.
 
     A name that ends in a dot stands for every module of a package.
     """
     if not _moved:
         sys.meta_path.insert(0, _Redirect())
-    _moved.update(names)
+    _moved.update({f"{below}.{old}": f"{below}.{new}" for old, new in names.items()})
 
 
 class _Redirect:
@@ -27,10 +27,9 @@ class _Redirect:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        top, _, inner = name.partition(".")
-        for old, new in _moved.items() if top == "shardwise" else ():
-            if inner == old or (old.endswith(".") and inner.startswith(old)):
-                now = f"{top}.{new}{inner.removeprefix(old)}"
+        for old, new in _moved.items():
+            if name == old or (old.endswith(".") and name.startswith(old)):
+                now = new + name.removeprefix(old)
                 return ModuleSpec(name, self, loader_state=now)  # type: ignore[arg-type]
         return None
 

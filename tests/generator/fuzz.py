@@ -10,8 +10,8 @@ from importlib import import_module
 from pathlib import Path
 
 from generator.diagnostics import Fault, GenerationError, Place, Report, Source, Text
+from generator.parse.signature import parse_args, parse_forward, parse_outputs, parse_pairs
 from generator.pipeline import analyse
-from generator.signature import parse_args, parse_forward, parse_outputs, parse_pairs
 from shardwise import Mesh, ShardingError
 from shardwise.engine.notation import notation_op
 from shardwise.schema import Argument, Output, Schema

@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from generator import loader
+from generator.parse import loader
 from tests.generator.project import SCALED, entry
 
 FORWARD, BACKWARD = SCALED.split("\n\n")

@@ -6,7 +6,7 @@ import jsonschema
 import pytest
 import yaml
 
-from generator.entries import ENTRY_KEYS, SECTION_KEYS
+from generator.parse.entries import ENTRY_KEYS, SECTION_KEYS
 from tests.generator.project import REPOSITORY, entry
 from tests.generator.test_files import ANCHORED
 

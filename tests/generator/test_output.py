@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from generator import formatting
+from generator.emit import formatting
 from shardwise.scratch import scratch_folder
 from tests.generator.project import REPOSITORY, SCALED, entry, python
 

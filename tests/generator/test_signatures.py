@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from generator.diagnostics import Fault, Report
-from generator.signature import parse_args, parse_forward, parse_outputs, parse_pairs
+from generator.parse.signature import parse_args, parse_forward, parse_outputs, parse_pairs
 from shardwise.schema import Argument, Output
 from tests.generator.fuzz import check_notation, check_signature, check_spec, check_yaml, text_of
 

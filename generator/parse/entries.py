@@ -7,9 +7,9 @@ from typing import TypeVar
 from shardwise.errors import did_you_mean
 from shardwise.schema import Schema
 
-from .diagnostics import Fault, Report, Text, quoted
+from ..diagnostics import Fault, Report, Text, quoted
+from ..model import Entry
 from .loader import Fields, Items, Node, load
-from .model import Entry
 from .signature import (
     Signature,
     parse_args,

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from shardwise.schema import REQUIRED, Argument, Output, Schema
 
-from .defaults import KINDS, is_list
+from ..model import BoundOp
+from ..parse.defaults import KINDS, is_list
+from ..parse.signature import gradient_name
 from .formatting import LINE_LENGTH
-from .model import BoundOp
-from .signature import gradient_name
 
 _BUILTINS = ("bool", "float", "int", "str", "tuple")
 _STRINGS = re.compile(r"""("{3}|"|')(?:\\.|(?!\1)[^\\])*+\1|#[^\n]*""", re.DOTALL)

@@ -12,8 +12,8 @@ from typing import NamedTuple, TypeVar
 from shardwise.errors import did_you_mean
 from shardwise.schema import REQUIRED, Argument, Output
 
+from ..diagnostics import Fault, Report, Text, quoted
 from .defaults import KINDS, parse_default
-from .diagnostics import Fault, Report, Text, quoted
 from .splitting import bracketed, split
 
 _NAME = re.compile(r"[A-Za-z]\w{0,199}", re.ASCII)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from .diagnostics import Fault, Text
+from ..diagnostics import Fault, Text
 
 STRING = re.compile(r'"(?:[^"\\]|\\.)*+"', re.DOTALL)
 

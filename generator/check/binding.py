@@ -11,8 +11,8 @@ from shardwise.engine import BindingError, KernelTable, Op
 from shardwise.engine.notation import NotationError, is_notation, notation_op
 from shardwise.rules import KERNELS
 
-from .diagnostics import Fault, GenerationError, Report, Text
-from .model import BoundOp, Entry, LinkedEntry
+from ..diagnostics import Fault, GenerationError, Report, Text
+from ..model import BoundOp, Entry, LinkedEntry
 
 
 def bind(entries: Iterable[LinkedEntry], kernels: KernelTable, report: Report) -> list[BoundOp]:

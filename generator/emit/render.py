@@ -7,14 +7,14 @@ from typing import Any
 
 import jinja2
 
-from .diagnostics import GenerationError
+from ..diagnostics import GenerationError
+from ..model import BoundOp
+from ..output import HEADER
 from .formatting import Formatter
-from .model import BoundOp
-from .output import HEADER
 from .python import Package, docstring, tuple_of, words
 
 # The repository in a checkout, and the shardwise package once installed.
-HOME = Path(__file__).resolve().parent.parent
+HOME = Path(__file__).resolve().parents[2]
 
 _SUFFIX = ".jinja"
 

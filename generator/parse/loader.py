@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from .diagnostics import Fault, Place, Report, Source, Text, quoted
+from ..diagnostics import Fault, Place, Report, Source, Text, quoted
 
 MAX_BYTES = 16 << 20
 MAX_DEPTH = 32

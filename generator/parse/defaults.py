@@ -10,7 +10,7 @@ from typing import Any
 from shardwise import dtypes
 from shardwise.errors import ShardingError
 
-from .diagnostics import Fault, Report, Text, quoted
+from ..diagnostics import Fault, Report, Text, quoted
 from .splitting import STRING, split
 
 # Each type in Paddle's spelling, and the kind of its value, or of its items.

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from shardwise.errors import did_you_mean
 
-from .diagnostics import Fault, Report, Text, quoted
-from .model import Entry, LinkedEntry
-from .signature import Signature, gradient_name, python_name
+from ..diagnostics import Fault, Report, Text, quoted
+from ..model import Entry, LinkedEntry
+from ..parse.signature import Signature, gradient_name, python_name
 
 
 def link(entries: Iterable[Entry], report: Report) -> list[LinkedEntry]:

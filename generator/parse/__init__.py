@@ -1,0 +1,1 @@
+"""Reads YAML files into entries, checking all that one entry can tell."""
