@@ -16,7 +16,7 @@ check: $(VENV)/.has-generate
 	$(RUN) -B -m generator --check
 
 test: $(VENV)/.has-dev
-	$(RUN) -m pytest -q
+	OMP_NUM_THREADS=1 $(RUN) -m pytest -q --numprocesses=auto --maxprocesses=8 --dist=loadgroup
 
 lint: $(VENV)/.has-dev
 	$(RUN) -m ruff check .

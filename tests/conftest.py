@@ -1,0 +1,24 @@
+"""How the tests are shared among the workers of `make test`."""
+
+import gc
+from pathlib import Path
+
+import pytest
+
+TESTS = Path(__file__).parent
+# Their tests share process groups, or imported models, across files.
+WHOLE_FOLDERS = ("runtime",)
+
+
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the marks
+def pytest_collection_modifyitems(items):
+    """A file stays on one worker, so that what it caches is made once."""
+    for item in items:
+        path = item.path.relative_to(TESTS)
+        group = path.parts[0] if path.parts[0] in WHOLE_FOLDERS else path.with_suffix("").as_posix()
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
+def pytest_collection_finish():
+    """Else every full collection of garbage walks all the objects of the frameworks."""
+    gc.freeze()
