@@ -72,7 +72,8 @@ def reading(path: FilePath, kind: str, version: int) -> Iterator[dict[str, Any]]
         document = json.loads(Path(path).read_bytes())
     except json.JSONDecodeError as error:
         raise ShardingError(
-            f"{name}:{error.lineno}: not a saved {kind}, which is JSON: {error.msg}"
+            f"{name}:{error.lineno}: not a saved {kind}, which is JSON: "
+            f"{not_json_because(error.doc) or error.msg}"
         ) from None
     except (ValueError, RecursionError):
         raise ShardingError(f"{name}: not a saved {kind}, which is JSON text") from None
@@ -81,7 +82,7 @@ def reading(path: FilePath, kind: str, version: int) -> Iterator[dict[str, Any]]
         raise ShardingError(
             f"{name}: not a saved {kind}: its format is {found!r}, not 'shardwise-{kind}'"
         )
-    if str(document.get("version")) != str(version):
+    if not is_version(document.get("version"), version):
         raise ShardingError(
             f"{name}: its version is {document.get('version')!r}, but this shardwise reads version "
             f"{version}; upgrade shardwise, or save the {kind} again"
@@ -91,6 +92,20 @@ def reading(path: FilePath, kind: str, version: int) -> Iterator[dict[str, Any]]
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
         problem = f"{error} is missing" if isinstance(error, KeyError) else error
         raise ShardingError(f"{name}: the {kind} is damaged: {problem}; save it again") from None
+
+
+def is_version(found: object, version: int) -> bool:
+    return str(found).removesuffix(".0") == str(version)
+
+
+def not_json_because(text: str) -> str:
+    """The cause, if the text starts in one of the ways that a copied or edited file does."""
+    start = text.lstrip()
+    if start.startswith("```"):
+        return "it is inside a Markdown fence; remove that"
+    if start.startswith(("//", "/*")):
+        return "it starts with a comment, and JSON has none; remove that"
+    return "" if start else "it is empty"
 
 
 def typed(value: Any, kind: type, what: str) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 
 from shardwise import dtypes
 from shardwise.errors import ShardingError
+from shardwise.number_text import split_number_hint
 
 from ..diagnostics import Fault, Report, Text, quoted
 from .splitting import STRING, split
@@ -63,6 +64,8 @@ def parse_default(type_name: str, text: Text, report: Report) -> object:
     if not is_list(type_name):
         return _value(type_name, text, report)
     if text.value.startswith("{") and text.value.endswith("}"):
+        if kind != "str" and (hint := split_number_hint(text.value)):
+            raise Fault(text, hint)
         return tuple(_value(type_name, item, report) for item in split(text.part(1, -1)))
     message = f"{quoted(text.value)} is not a default of type {type_name}"
     raise Fault(text, message, "Write a list in braces, such as {1, 2} or {}.")

@@ -4,7 +4,7 @@ import argparse
 import os
 import re
 from fractions import Fraction
-from typing import Any
+from typing import Any, NoReturn
 
 from shardwise.number_text import read_integer
 
@@ -20,6 +20,11 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, prog: str, description: str) -> None:
         super().__init__(prog, description=description)
         self.register("action", None, _StoreOnce)
+
+    def error(self, message: str) -> NoReturn:
+        is_split = re.match(r"unrecognized arguments: [^-]", message)
+        hint = '; put a value that has spaces in quotes, as in --mesh "dp=2 tp=4"'
+        super().error(message + hint if is_split else message)
 
 
 class _StoreOnce(argparse.Action):

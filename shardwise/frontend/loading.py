@@ -12,6 +12,7 @@ from pathlib import Path
 
 from shardwise.dtypes import canonical
 from shardwise.errors import ShardingError
+from shardwise.files import not_json_because
 from shardwise.frontend.archive import DAMAGE, read_archive
 from shardwise.frontend.huggingface import DEFAULT_BATCH, from_config
 from shardwise.frontend.lowering import lower
@@ -40,7 +41,10 @@ def model_kind(model: str | PathLike[str]) -> str:
         return "pt2"
     with path.open("rb") as file:
         start = file.read(4096)  # enough to turn a file of weights away without reading it all
-    if not start.decode(json.detect_encoding(start), "replace").lstrip().startswith("{"):
+    text = start.decode(json.detect_encoding(start), "replace")
+    if cause := not_json_because(text):
+        raise ShardingError(f"{name}: this is not JSON: {cause}")
+    if not text.lstrip().startswith("{"):
         raise ShardingError(f"{name}: this is not a model; give {_KINDS}")
     try:
         document = json.loads(path.read_bytes())

@@ -146,7 +146,7 @@ def axis_names(given: Any, where: str) -> tuple[str, ...]:
 
 
 def _sharding(given: Any, where: str) -> Sharding:
-    if given == "replicated":
+    if isinstance(given, str) and given.lower() == "replicated":
         return (REST,)
     if not isinstance(given, list | tuple):
         raise ShardingError(

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from shardwise.errors import ShardingError, did_you_mean
-from shardwise.files import FilePath
+from shardwise.files import FilePath, is_version
 from shardwise.number_text import split_number_hint
 from shardwise.plan.layout import Layout, Located, assembled, axis_names, entries_of, items_of
 
@@ -53,7 +53,7 @@ def parse_layout(
     if not isinstance(document, Located) or "version" not in document:
         raise ShardingError(f"{name}:1: a layout must start with the line `version: {_VERSION}`")
     places = document.places
-    if str(document["version"]) != str(_VERSION):
+    if not is_version(document["version"], _VERSION):
         raise ShardingError(
             f"{places['version']}: the version is {document['version']!r:.40}, but this shardwise "
             f"reads version {_VERSION}"
@@ -84,6 +84,7 @@ def _read_yaml(text: str, name: str) -> Any:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         about_alias = "alias" in f"{error.context} {error.problem}"
         hint = "; put a pattern that starts with * in quotes" if about_alias else ""
+        hint = "; remove the Markdown fence" if "'`'" in str(error.problem) else hint
         raise ShardingError(f"{name}:{line}: not valid YAML: {error.problem}{hint}") from None
     except (yaml.YAMLError, RecursionError):
         raise ShardingError(f"{name}: not a layout, which is YAML text") from None

@@ -109,6 +109,7 @@ def test_ways_to_give_arguments(shardwise, words, line):
         ("generate --ops - --out out", "standard input or output"),
         ("init -", "standard input or output"),
         ("plan - --mesh a=2", "standard input or output"),
+        ("plan m --mesh dp=2 tp=4", "in quotes"),
         ("plan m --seq 8.192", "like 8192 or 8k"),
         ("ops --package nowhere", "cannot import the package nowhere"),
         ("ops --package .", "it has no registry.py"),
@@ -127,6 +128,11 @@ def test_a_number_that_may_have_a_separator_is_warned_of(capsys):
     assert "50,257 is read as separate numbers" in capsys.readouterr().err
     assert main(["infer", "relu", "[8,50,257]", "--mesh=a=2"]) == 0
     assert capsys.readouterr().err == ""
+
+
+def test_a_thousands_separator_in_a_default_is_refused(shardwise, tmp_path):
+    (tmp_path / "ops.yaml").write_text(entry(args="(Tensor x, int[] sizes = {32,000})"))
+    assert "thousands separator" in shardwise("generate --ops ops.yaml --out out", status=2)
 
 
 def test_ops(shardwise):

@@ -8,6 +8,7 @@ from threading import Event
 
 import pytest
 
+from shardwise import ShardingError
 from shardwise.cli import main
 from shardwise.cli.progress import progress
 from shardwise.plan import Plan
@@ -105,6 +106,23 @@ def test_bad_input_is_one_message_and_writes_nothing(plan, line, message):
     assert (status, out) == (2, "")
     assert message in error
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("form", "cause"), [("```json\n{}\n```", "Markdown fence"), ("// a\n{}", "comment"), ("", "empty")]
+)
+def test_a_file_that_was_copied_badly_is_refused_with_the_cause(plan, form, cause):
+    Path("copy.json").write_text(form.format(Path("graph.json").read_text()))
+    assert cause in plan("copy.json --mesh dp=2")[2]
+    with pytest.raises(ShardingError, match=cause):
+        Plan.load("copy.json")
+
+
+def test_a_layout_as_people_write_it(plan):
+    Path("layout.yaml").write_text("version: 1.0\ninputs: {'*': Replicated}")
+    assert plan(USUAL)[0] == 0
+    Path("layout.yaml").write_text(f"```yaml\n{LAYOUT}```")
+    assert "Markdown fence" in plan(USUAL)[2]
 
 
 def test_broken_json_is_blamed_on_its_line(plan):
