@@ -8,6 +8,7 @@ from os import PathLike
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, get_args
 
+from shardwise import dtypes
 from shardwise.engine import Op, Registry
 from shardwise.errors import ShardingError, did_you_mean
 from shardwise.mesh import Mesh
@@ -194,6 +195,8 @@ class Graph:
         for argument, given in zip(entry.schema.args, bound):
             if argument.is_tensor:
                 inputs[argument.name] = map_slot(lambda item: self._value(item).name, given)
+            elif argument.type == "DataType" and not isinstance(given, str | None):
+                attributes[argument.name] = dtypes.canonical(given)  # a file can hold only its name
             else:
                 attributes[argument.name] = frozen(given)
         specs = {key: map_slot(self._whole, slot) for key, slot in inputs.items()} | attributes

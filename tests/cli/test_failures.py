@@ -9,6 +9,7 @@ from importlib.util import find_spec
 
 import pytest
 
+from shardwise.scratch import scratch_folder
 from tests.generator.project import REPOSITORY, SCALED
 from tests.report.stack import stack
 
@@ -115,6 +116,16 @@ def test_a_run_that_is_ended_leaves_no_file_and_no_process(start, tmp_path_facto
     process.communicate(timeout=120)  # until every process that has its pipes is gone
     assert process.returncode == (143 if name == "SIGTERM" else -signal.SIGKILL)
     assert not leftovers(temporary)
+
+
+def test_only_the_temporary_folders_of_killed_runs_are_removed(tmp_path, monkeypatch):
+    launch = pytest.importorskip("shardwise.torch.launch")
+    monkeypatch.setattr(launch, "gettempdir", lambda: tmp_path)
+    for folder in "pymp-killed/.shardwise-staging-1", "pymp-alive", "pymp-of-another-program":
+        (tmp_path / folder).mkdir(parents=True)
+    with scratch_folder(tmp_path / "pymp-alive"):
+        launch._remove_folders_of_killed_runs()
+    assert sorted(os.listdir(tmp_path)) == ["pymp-alive", "pymp-of-another-program"]
 
 
 @pytest.mark.skipif(not find_spec("numpy"), reason="needs numpy")

@@ -109,7 +109,8 @@ def test_bad_input_is_one_message_and_writes_nothing(plan, line, message):
 
 
 @pytest.mark.parametrize(
-    ("form", "cause"), [("```json\n{}\n```", "Markdown fence"), ("// a\n{}", "comment"), ("", "empty")]
+    ("form", "cause"),
+    [("```json\n{}\n```", "Markdown fence"), ("// a\n{}", "comment"), ("", "empty")],
 )
 def test_a_file_that_was_copied_badly_is_refused_with_the_cause(plan, form, cause):
     Path("copy.json").write_text(form.format(Path("graph.json").read_text()))

@@ -56,6 +56,9 @@ def test_a_librarys_own_dtype():
     np = pytest.importorskip("numpy")
     assert mesh.tensor([4], dtype=np.float16).dtype == "float16"
     assert mesh.tensor([4], dtype=np.dtype("int8")).dtype == "int8"
+    graph = Graph()
+    graph.call("cast", graph.input("x", (4,)), np.float16)
+    assert graph.nodes[0].attributes == {"dtype": "float16"}
     with pytest.raises(TypeError, match="a name such as"):
         mesh.tensor([4], dtype=float)  # 64 bits to NumPy, and the word is 32 to PyTorch
 
