@@ -35,7 +35,18 @@ from shardwise.engine.describe.tensor import Tensor, broadcast
 from shardwise.engine.dispatch.result import Result, Tensors
 from shardwise.engine.dispatch.route import clear_caches
 from shardwise.engine.op import Op
-from shardwise.engine.record.rule import BoundRule
+from shardwise.engine.record.expression import Expression, evaluate
+from shardwise.engine.record.rule import (
+    BoundContraction,
+    BoundFactor,
+    BoundInput,
+    BoundOutput,
+    BoundRule,
+    Constraints,
+    Linearity,
+    LocalRule,
+    Preferences,
+)
 from shardwise.engine.registry import Registry
 from shardwise.engine.solve.local import Exchange, LocalCall
 from shardwise.engine.solve.policy import Policy
@@ -44,21 +55,30 @@ __all__ = [
     "ONE",
     "AllReduce",
     "BindingError",
+    "BoundContraction",
+    "BoundFactor",
+    "BoundInput",
+    "BoundOutput",
     "BoundRule",
     "Carry",
+    "Constraints",
     "Contraction",
     "Description",
     "Dim",
     "Dims",
     "Exchange",
+    "Expression",
     "Factor",
     "Kernel",
     "KernelTable",
+    "Linearity",
     "LocalCall",
+    "LocalRule",
     "Op",
     "Out",
     "Parameter",
     "Policy",
+    "Preferences",
     "Registry",
     "Result",
     "Role",
@@ -69,6 +89,7 @@ __all__ = [
     "broadcast",
     "clear_caches",
     "commutes",
+    "evaluate",
     "free",
     "linear",
     "moves",

@@ -32,12 +32,13 @@ def _reshaped(x: Tensor, shape: Sequence[int], copied: int = 0) -> Description:
         _outputs(before, after),
         [moves(x)],
         runs=runs,
-        local=lambda shard: {"shape": _as_attribute(shard.shape(after), copied)},
+        local=lambda shard: {"shape": _as_attribute(shard.shape(after), shape[:copied])},
     )
 
 
-def _as_attribute(shape: tuple[int, ...], copied: int) -> tuple[int, ...]:
-    return tuple([0 if size < 0 and at < copied else size for at, size in enumerate(shape)])
+def _as_attribute(local: tuple[int, ...], copied: Sequence[int]) -> tuple[int, ...]:
+    """An unknown size that was copied from x is written 0 again."""
+    return (*[0 if size < 0 else own for size, own in zip(copied, local)], *local[len(copied) :])
 
 
 def _reshaped_like(x: Tensor, out: Tensor) -> Description:

@@ -12,7 +12,7 @@ WITH_TENSORS = [op for op in registry.OPS if op.kernel and any(a.is_tensor for a
 
 
 @cache
-def _examples(op):
+def samples(op):
     return examples(op)
 
 
@@ -23,7 +23,7 @@ def laid_out(specs, mesh, random):
 
 def valid_call(op, random):
     """The arguments of one of the op's samples, in a random layout."""
-    example = random.choice(_examples(op))
+    example = random.choice(samples(op))
     layouts = laid_out(example.specs, random.choice(MESHES), random)
     return list(substituted(example.arguments, layouts).values())
 

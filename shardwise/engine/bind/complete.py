@@ -74,19 +74,29 @@ def _replicating(schema: Schema, args: Sequence[Any]) -> Constraints:
 
 def _with_declared_facts(rule: BoundRule, schema: Schema) -> BoundRule:
     """Adds what the YAML says of the op's memory."""
-    inputs, outputs = rule.constraints.inputs, rule.constraints.outputs
     unread = [
         at
-        for at, tensor in enumerate(inputs)
+        for at, tensor in enumerate(rule.constraints.inputs)
         if tensor.use in (UNREAD, IGNORED) or _stem(tensor.name) in schema.no_need_buffer
     ]
-    views: list[tuple[int, int]] = []
-    for source, view in schema.view:
-        sources = [at for at, tensor in enumerate(inputs) if _stem(tensor.name) == source]
-        targets = [at for at, tensor in enumerate(outputs) if _stem(tensor.name) == view]
-        # Two lists pair up, and all the pieces of one tensor are views of it.
-        views += zip(sources * len(targets) if len(sources) == 1 else sources, targets)
-    return rule._replace(unread=tuple(unread), views=tuple(views))
+    return rule._replace(
+        unread=tuple(unread),
+        views=_positions(schema.view, rule.constraints),
+        in_place=_positions(schema.inplace, rule.constraints),
+    )
+
+
+def _positions(
+    pairs: Sequence[tuple[str, str]], constraints: Constraints
+) -> tuple[tuple[int, int], ...]:
+    """Of each input and output that are paired by name."""
+    found: list[tuple[int, int]] = []
+    for source, target in pairs:
+        inputs = [at for at, t in enumerate(constraints.inputs) if _stem(t.name) == source]
+        outputs = [at for at, t in enumerate(constraints.outputs) if _stem(t.name) == target]
+        # Two lists pair up, and all the pieces of one tensor go with it.
+        found += zip(inputs * len(outputs) if len(inputs) == 1 else inputs, outputs)
+    return tuple(found)
 
 
 def _stem(name: str) -> str:

@@ -130,6 +130,7 @@ class BoundRule(NamedTuple):
     contractions: tuple[BoundContraction, ...] = ()
     unread: tuple[int, ...] = ()  # the inputs whose data need be neither moved nor kept
     views: tuple[tuple[int, int], ...] = ()  # an input, and an output that shares its memory
+    in_place: tuple[tuple[int, int], ...] = ()  # an input, and an output that may overwrite it
 
     @property
     def flops(self) -> int:
