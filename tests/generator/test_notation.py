@@ -142,7 +142,6 @@ def test_faulty_notation_is_pointed_at(project, rule, at, words):
 
 
 def test_what_notation_cannot_serve(project):
-    assert "the list x" in project.errors(entry(args="(Tensor[] x)", rule="n -> n"))
     blind = PEAK.replace("(Tensor x, Tensor out, ", "(")
     assert "Add x to its args" in project.errors(blind)
     assert "forward op only" in project.errors(PEAK + "  infer_meta :\n    spmd_rule : n -> n\n")

@@ -99,6 +99,9 @@ def _output(
                 or all(meet(factors[factor], factors[other]) for other in factors_in(axes))
             ):
                 reduces += (factor,)
+        if out.independent_of:
+            unrelated = numbering.known(out.independent_of)
+            reduces = tuple([factor for factor in reduces if factor not in unrelated])
     plus = tensors.index(out.plus) if out.plus in tensors else None
     record = (name, shape, out.dtype or dtype, axes, reduces, never_partial, plus, False)
     return new(BoundOutput, (*record, out.is_opaque))

@@ -31,6 +31,7 @@ class Out(NamedTuple):
     never_partial: bool = False  # a mask, say, which no input's values enter
     shape_only: bool = False  # it holds no values, and only tells the backward op a shape
     is_opaque: bool = False
+    independent_of: Sequence[Factor] = ()  # reduced factors that do not leave this output partial
 
 
 def opaque(*shape: int, dtype: str | None = None) -> Out:

@@ -76,6 +76,8 @@ class Explanation:
         notes = []
         for factor, name in self._names.items():
             kind = self._factors[factor].kind
+            if name.isdecimal():
+                continue
             if factor in self._whole:
                 notes.append(f"{name} is whole")
             elif kind != FREE and self._problem.direction != "gradient":
@@ -191,6 +193,7 @@ def _names(used: Sequence[int], factors: Sequence[BoundFactor]) -> dict[int, str
     numbers: Counter[str] = Counter()
     names = {}
     for factor, own in given.items():
-        names[factor] = f"{own}{numbers[own] if uses[own] > 1 else ''}" if own else next(spare)
+        is_shared = uses[own] > 1 and not own.isdecimal()  # a fixed size is named by its number
+        names[factor] = f"{own}{numbers[own] if is_shared else ''}" if own else next(spare)
         numbers[own] += 1
     return names
