@@ -11,8 +11,8 @@ from shardwise.cli.progress import progress
 from shardwise.errors import ShardingError
 from shardwise.files import STANDARD_OUTPUT, FilePath, show, write_atomically
 from shardwise.frontend.loading import HF_LAYOUT, default_batch, load_layout, load_model, model_kind
+from shardwise.graph.training import OPTIMIZER_STATES
 from shardwise.plan import Graph, Plan, make_plan
-from shardwise.plan.accounting import OPTIMIZER_STATES
 from shardwise.plan.report import comparison, html_report, text_report
 from shardwise.plan.report.destinations import check_destinations, path_for
 from shardwise.plan.report.text import printable

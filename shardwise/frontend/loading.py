@@ -19,7 +19,7 @@ from shardwise.frontend.lowering import lower
 from shardwise.graph.graph import Graph
 from shardwise.mesh import Mesh
 from shardwise.plan.layout import Layout
-from shardwise.plan.model import Plan
+from shardwise.plan.plan import Plan
 
 HF_LAYOUT = "hf"
 

@@ -1,5 +1,7 @@
 """A model as a graph of op calls, free of any mesh and of any framework."""
 
-from shardwise.graph.graph import Graph, Node, Value
+from shardwise.graph.graph import Graph
+from shardwise.graph.nodes import Node, Value
+from shardwise.graph.training import TrainingGraph
 
-__all__ = ["Graph", "Node", "Value"]
+__all__ = ["Graph", "Node", "TrainingGraph", "Value"]

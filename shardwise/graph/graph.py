@@ -2,68 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from types import MappingProxyType
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, get_args
 
 from shardwise import dtypes
 from shardwise.engine import Op, Registry
 from shardwise.errors import ShardingError, did_you_mean
+from shardwise.graph.nodes import Node, Slot, Value, ValueRole, fits_shape, frozen
+from shardwise.graph.nodes import map_slot as map_slot
+from shardwise.graph.nodes import names_in as names_in
 from shardwise.mesh import Mesh
 from shardwise.spec import TensorSpec, trusted_spec
 
 __all__ = ["Graph", "Node", "Slot", "Value"]
 
-Role = Literal["input", "parameter", "buffer", "constant", "activation"]
-Slot = str | tuple[str, ...] | None  # what one argument or output holds: a name, a list, nothing
-
 _ONE_DEVICE = Mesh(device=1)
 _RESERVED = "#"  # a plan names its own tensors with it
-
-
-class Value(NamedTuple):
-    """A tensor of the model, whole."""
-
-    name: str
-    shape: tuple[int, ...]
-    dtype: str
-    role: Role = "activation"
-    module: str = ""
-    trainable: bool = False  # whether a training step gives its gradient
-    data: Any = None  # a small constant's elements, as nested lists
-
-
-class Node(NamedTuple):
-    """One call. An opaque node's op is not in the registry, so it runs on whole tensors."""
-
-    name: str
-    op: str
-    inputs: Mapping[str, Slot]  # by argument; an opaque node has the one list "inputs"
-    attributes: Mapping[str, Any]
-    outputs: Mapping[str, Slot]  # by output; an opaque node has the one list "outputs"
-    module: str = ""
-    origin: str = ""  # what the node was imported from, such as an FX node's name
-    is_opaque: bool = False
-
-
-def names_in(slots: Mapping[str, Slot]) -> list[str]:
-    """Every name in some arguments or outputs, in order."""
-    names: list[str] = []
-    for slot in slots.values():
-        if isinstance(slot, str):
-            names.append(slot)
-        elif slot:
-            names += slot
-    return names
-
-
-def map_slot(change: Callable[[Any], Any], slot: Any) -> Any:
-    """Apply a function to what a slot holds, and keep its form."""
-    if type(slot) is tuple or type(slot) is list:
-        return tuple([change(item) for item in slot])
-    return None if slot is None else change(slot)
 
 
 class Graph:
@@ -208,7 +165,7 @@ class Graph:
 
         def declare(label: str, spec: TensorSpec) -> str:
             shape, dtype = stated.pop(0) if stated else (spec.shape, spec.dtype)
-            if not _fits(shape, spec.shape):
+            if not fits_shape(shape, spec.shape):
                 raise ShardingError(f"{op} gives {label} as {spec}, not with shape {list(shape)}")
             if outputs and shape is not None:  # a workspace, whose size only its kernel knows
                 shape = [max(size, 0) for size in shape]
@@ -310,8 +267,8 @@ class Graph:
             raise type(error)(f"{value.name}: {error}") from None
         if -1 in spec.shape:
             raise ShardingError(f"{value.name}: a plan needs every size, but one is -1 (unknown)")
-        if value.role not in get_args(Role):
-            raise ShardingError(f"{value.name}: its role must be one of {get_args(Role)}")
+        if value.role not in get_args(ValueRole):
+            raise ShardingError(f"{value.name}: its role must be one of {get_args(ValueRole)}")
         return value._replace(shape=spec.shape, dtype=spec.dtype)
 
     def _declare(self, value: Value) -> Value:
@@ -339,16 +296,3 @@ class Graph:
             self._counts[stem] = self._counts.get(stem, 0) + 1
             name = f"{stem}_{self._counts[stem]}"
         return name
-
-
-def _fits(shape: Sequence[int], known: Sequence[int] | None) -> bool:
-    if known is None:
-        return True
-    return len(shape) == len(known) and all(size in (own, -1) for own, size in zip(shape, known))
-
-
-def frozen(attribute: Any) -> Any:
-    """An attribute with its lists as tuples."""
-    if isinstance(attribute, list | tuple | range):
-        return tuple([frozen(item) for item in attribute])
-    return attribute

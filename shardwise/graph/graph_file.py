@@ -6,7 +6,8 @@ from typing import Any
 from shardwise.engine import Registry
 from shardwise.errors import ShardingError
 from shardwise.files import FilePath, decoded, encoded, reading, typed, write_document
-from shardwise.graph.graph import Graph, Node, Slot, Value, map_slot, names_in
+from shardwise.graph.graph import Graph
+from shardwise.graph.nodes import Node, Slot, Value, map_slot, names_in
 from shardwise.graph.renewal import WrongShapeError, renewed
 
 __all__: list[str] = []

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from shardwise.errors import ShardingError
-from shardwise.graph.graph import _ONE_DEVICE, Graph, Node, Slot, Value, _fits, frozen, map_slot
+from shardwise.graph.graph import _ONE_DEVICE, Graph
+from shardwise.graph.nodes import Node, Slot, Value, fits_shape, frozen, map_slot
 from shardwise.spec import TensorSpec
 
 __all__: list[str] = []
@@ -85,6 +86,6 @@ def _outputs(graph: Graph, node: Node, answers: Mapping[str, Any]) -> dict[str, 
 
 def _has_shapes(values: Any, answer: Any) -> bool:
     if isinstance(values, Value):
-        return isinstance(answer, TensorSpec) and _fits(values.shape, answer.shape)
+        return isinstance(answer, TensorSpec) and fits_shape(values.shape, answer.shape)
     is_alike = isinstance(answer, tuple) and len(values) == len(answer)
     return is_alike and all(map(_has_shapes, values, answer))

@@ -8,6 +8,7 @@ MOVED = {
     "plan.frontend.": "frontend.",
     "plan.graph": "graph.graph",
     "plan.graph_file": "graph.graph_file",
+    "plan.simulation": "sim.plans",
 }
 
 redirect(MOVED)

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
-from shardwise.graph.graph import map_slot
+from shardwise.graph.nodes import map_slot
 from shardwise.plan.liveness import last_uses
-from shardwise.plan.model import Plan
+from shardwise.plan.plan import Plan
 from shardwise.plan.saved_result import runnable
 from shardwise.plan.steps import Compute, Move, by_tensor, reads, writes
 

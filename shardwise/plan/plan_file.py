@@ -4,30 +4,57 @@ A plan is read as it was saved, with its own collectives and memory, whatever th
 accounting say now. Loading checks only that the file agrees with itself.
 """
 
+from __future__ import annotations
+
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shardwise.engine import Registry, Result, Tensors
 from shardwise.errors import ShardingError
 from shardwise.files import FilePath, decoded, encoded, reading, typed, write_document
-from shardwise.graph.graph import Graph, map_slot
+from shardwise.graph.graph import Graph
 from shardwise.graph.graph_file import graph_document, graph_from, slots_from
+from shardwise.graph.nodes import map_slot
+from shardwise.graph.training import OPTIMIZER_STATES
 from shardwise.mesh import Mesh
-from shardwise.plan.accounting import OPTIMIZER_STATES, Outline, releases_of, value_of
-from shardwise.plan.model import Collective, Memory, Plan, PlanWarning
+from shardwise.plan.figures import Collective, Memory, PlanWarning
+from shardwise.plan.liveness import last_uses
+from shardwise.plan.names import value_of
 from shardwise.plan.saved_result import layout_of, result_of
-from shardwise.plan.steps import Compute, Move, Step, by_tensor, reads, writes
+from shardwise.plan.steps import Compute, Move, PlanStep, by_tensor, reads, writes
 from shardwise.resharding import Link, Resharding, make_step
 from shardwise.spec import TensorSpec
+
+if TYPE_CHECKING:
+    from shardwise.plan.plan import Plan
 
 __all__: list[str] = []
 
 _VERSION = 1
 _NAME_MAPS = ("outputs", "updates", "seeds", "gradients")
 _PAYLOADS = ("activation", "parameter", "activation_gradient", "parameter_gradient")
+
+_Flows = Sequence[tuple[list[str], list[str]]]  # what each step reads and writes
+
+
+class _Outline(NamedTuple):
+    """The fields against which the others are checked."""
+
+    graph: Graph
+    mesh: Mesh
+    train: bool
+    optimizer: str
+    links: Mapping[str, Link]
+    steps: tuple[PlanStep, ...]
+    specs: Mapping[str, TensorSpec]
+    outputs: Mapping[str, str]
+    updates: Mapping[str, str]
+    seeds: Mapping[str, str]
+    gradients: Mapping[str, str]
+    causes: Mapping[str, str]
 
 
 def save_plan(plan: Plan, path: FilePath) -> None:
@@ -51,7 +78,7 @@ def save_plan(plan: Plan, path: FilePath) -> None:
     write_document(path, "plan", _VERSION, body)
 
 
-def _step_document(step: Step, text: Callable[[TensorSpec], str]) -> dict[str, Any]:
+def _step_document(step: PlanStep, text: Callable[[TensorSpec], str]) -> dict[str, Any]:
     fields = step._asdict()
     if isinstance(step, Move):
         fields["route"] = [
@@ -68,7 +95,8 @@ def _step_document(step: Step, text: Callable[[TensorSpec], str]) -> dict[str, A
     return fields
 
 
-def load_plan(path: FilePath, registry: Registry | None) -> Plan:
+def load_plan(path: FilePath, registry: Registry | None) -> dict[str, Any]:
+    """The fields of the plan."""
     with reading(path, "plan", _VERSION) as document:
         graph = graph_from(document["graph"], registry)
         axes = sorted(document["mesh"], key=document["mesh_order"].index)
@@ -77,7 +105,7 @@ def load_plan(path: FilePath, registry: Registry | None) -> Plan:
         if document["optimizer"] not in OPTIMIZER_STATES:
             raise ShardingError(f"there is no optimizer {document['optimizer']!r}")
         reader = _StepReader(graph, mesh, links, document["specs"])
-        outline = Outline(
+        outline = _Outline(
             graph,
             mesh,
             typed(document["train"], bool, "train"),
@@ -92,9 +120,9 @@ def load_plan(path: FilePath, registry: Registry | None) -> Plan:
         entries = typed(document["collectives"], list, "collectives")
         collectives = tuple([_collective(entry, outline) for entry in entries])
         steps = reader.completed(outline.steps, document["steps"], collectives)
-        return Plan(
+        return dict(
             **outline._replace(steps=steps)._asdict(),
-            releases=releases_of(outline, flows),
+            releases=_releases(outline, flows),
             collectives=collectives,
             memory=_memory(document["memory"], len(steps)),
             warnings=tuple(map(_warning, typed(document["warnings"], list, "warnings"))),
@@ -107,7 +135,7 @@ class _StepReader:
         self.specs = {name: self._parse(text) for name, text in specs.items()}
         self._results: dict[str, Result[Any, Any]] = {}
 
-    def step(self, fields: dict[str, Any]) -> Step:
+    def step(self, fields: dict[str, Any]) -> PlanStep:
         """A step without its result, and without the costs of its route."""
         if fields["phase"] not in ("forward", "backward"):
             raise ShardingError(f"a step's phase is {fields['phase']!r}")
@@ -125,12 +153,12 @@ class _StepReader:
         )
 
     def completed(
-        self, steps: Sequence[Step], entries: list[Any], collectives: Sequence[Collective]
-    ) -> tuple[Step, ...]:
+        self, steps: Sequence[PlanStep], entries: list[Any], collectives: Sequence[Collective]
+    ) -> tuple[PlanStep, ...]:
         by_step = defaultdict(list)
         for collective in collectives:
             by_step[collective.step].append(collective)
-        done: list[Step] = []
+        done: list[PlanStep] = []
         for at, (step, fields) in enumerate(zip(steps, entries)):
             if isinstance(step, Move):
                 done.append(step._replace(route=_priced(step, by_step[at])))
@@ -195,7 +223,7 @@ def _priced(move: Move, collectives: Sequence[Collective]) -> Resharding:
     return move.route._replace(steps=tuple(parts))
 
 
-def _collective(entry: dict[str, Any], outline: Outline) -> Collective:
+def _collective(entry: dict[str, Any], outline: _Outline) -> Collective:
     found = Collective(**entry)
     axes = tuple(typed(found.mesh_axes, list, "a collective's mesh_axes"))
     step = outline.steps[_count(found.step, "a collective's step")]
@@ -239,7 +267,14 @@ def _warning(entry: dict[str, Any]) -> PlanWarning:
     return PlanWarning(**entry)
 
 
-def _check_tensors(outline: Outline, flows: Sequence[tuple[list[str], list[str]]]) -> None:
+def _releases(outline: _Outline, flows: _Flows) -> tuple[tuple[str, ...], ...]:
+    kept = [name for name, value in outline.graph.values.items() if value.role != "activation"]
+    for results in outline.outputs, outline.updates, outline.gradients:
+        kept += results.values()
+    return last_uses(flows, kept)
+
+
+def _check_tensors(outline: _Outline, flows: _Flows) -> None:
     """Each tensor must be given or made before it is read, and have its value's shape."""
     values = outline.graph.values
     made = {name for name, value in values.items() if value.role != "activation"}

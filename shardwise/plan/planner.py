@@ -1,27 +1,33 @@
-"""From a graph, a mesh and a layout to a plan."""
+"""From a graph, a mesh and a layout to a plan, or only to its figures."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 
-from shardwise.errors import ShardingError, did_you_mean
 from shardwise.graph.graph import Graph
-from shardwise.graph.renewal import renewed
+from shardwise.graph.runs import Run, sweep
+from shardwise.graph.training import TrainingGraph
+from shardwise.memo import Memo
 from shardwise.mesh import Mesh
-from shardwise.plan.accounting import OPTIMIZER_STATES, Outline, completed
-from shardwise.plan.annotations import Annotations
-from shardwise.plan.backward import Backward
-from shardwise.plan.calls import Answer
-from shardwise.plan.choice import Chooser
-from shardwise.plan.layout import Layout
-from shardwise.plan.model import Plan
-from shardwise.plan.program import Program
-from shardwise.plan.propagation import Propagation
-from shardwise.plan.schedule import Schedule
-from shardwise.plan.specs import resolved
-from shardwise.plan.waste import warnings_of
+from shardwise.plan.figures import CollectiveTotal, Evaluation
+from shardwise.plan.layout.annotations import Annotations
+from shardwise.plan.layout.coverage import Coverages
+from shardwise.plan.layout.layout import Layout
+from shardwise.plan.plan import Plan
+from shardwise.plan.propagate.choice import Chooser
+from shardwise.plan.propagate.propagation import Propagation
+from shardwise.plan.schedule.backward import BackwardPhase
+from shardwise.plan.schedule.forward import forward_phase
+from shardwise.plan.schedule.fragment import Scheduled
+from shardwise.plan.schedule.memory import Lifetimes
+from shardwise.plan.schedule.naming import Listing
+from shardwise.plan.warnings import warnings_of
 from shardwise.resharding import Link
 from shardwise.resharding.cost import links_in_mesh_order
 
-__all__ = ["make_plan"]
+__all__ = ["Planner", "make_plan"]
+
+_MESHES_REMEMBERED = 64
 
 
 def make_plan(
@@ -38,90 +44,109 @@ def make_plan(
     `links` gives the latency and bandwidth of any mesh axis, as for `reshard`.
     `optimizer` only decides how much state is counted.
     """
-    layout = Layout() if layout is None else layout
-    for given, kind in (graph, Graph), (mesh, Mesh), (layout, Layout):
-        if not isinstance(given, kind):
-            raise TypeError(f"make_plan: expected a {kind.__name__}, but got {given!r}")
-    optimizer = str(optimizer).lower()
-    if optimizer not in OPTIMIZER_STATES:
-        raise ShardingError(
-            f"the optimizer is {optimizer!r}, but it must be one of {', '.join(OPTIMIZER_STATES)}."
-            + did_you_mean(optimizer, OPTIMIZER_STATES)
+    _check_type(graph, Graph)
+    training = TrainingGraph(graph, train=train, optimizer=optimizer)
+    return Planner(training).plan(mesh, layout, links=links)
+
+
+class Planner:
+    """Tries meshes and layouts on one training graph, and remembers what they have in common."""
+
+    def __init__(self, training: TrainingGraph) -> None:
+        _check_type(training, TrainingGraph)
+        self.training, self._coverages = training, Coverages(training)
+        self._meshes: Memo[_OnMesh] = Memo(_MESHES_REMEMBERED)
+
+    def evaluate(
+        self, mesh: Mesh, layout: Layout | None = None, *, links: Mapping[str, Link] | None = None
+    ) -> Evaluation:
+        """The figures of `plan`, in a time that does not grow with the number of equal layers."""
+        _, _, runs = self._scheduled(mesh, layout, links)
+        memory = Lifetimes(self.training.instances, runs).memory(with_timeline=False)
+        return Evaluation(_totals(runs), memory)
+
+    def plan(
+        self, mesh: Mesh, layout: Layout | None = None, *, links: Mapping[str, Link] | None = None
+    ) -> Plan:
+        """Every step of every layer, with names, reasons and warnings."""
+        training = self.training
+        chooser, annotations, runs = self._scheduled(mesh, layout, links)
+        lifetimes = Lifetimes(training.instances, runs)
+        listing = Listing(training, chooser.answers, lifetimes)
+        plan = Plan(
+            graph=training.graph,
+            mesh=mesh,
+            train=training.train,
+            optimizer=training.optimizer,
+            links=dict(links or {}),
+            steps=tuple(listing.steps),
+            specs=listing.specs,
+            outputs=listing.results["output"],
+            updates=listing.results["update"],
+            seeds=listing.results["seed"],
+            gradients=listing.gradients,
+            releases=tuple(listing.releases),
+            collectives=tuple(listing.collectives),
+            memory=lifetimes.memory(with_timeline=True),
+            warnings=(),
+            causes=annotations.causes(),
         )
-    links_in_mesh_order(mesh, links)  # refuses bad links, even if nothing is sent
-    graph = renewed(graph)
-    annotations = Annotations(layout, graph, mesh)
-    program = Program(graph, mesh, train)
-    schedule = Schedule(Chooser(links or None))
-    propagation = Propagation(program, annotations, schedule.chooser)
+        in_use = {
+            training.instances[at].names[value]: sharding
+            for positions, _, scheduled in runs
+            for at in positions
+            for value, sharding in zip(scheduled.forward.block.sources, scheduled.in_use)
+        }
+        moves, stated = listing.forward_moves, annotations.stated()
+        return replace(plan, warnings=warnings_of(plan, training, chooser, moves, in_use, stated))
 
-    for name, value in graph.values.items():
-        if value.role != "activation":
-            schedule.hold(name, propagation.stored(name))
-    unannotated = _run_forward(program, annotations, propagation.answers, schedule)
-    outputs = {label: _output(label, graph, annotations, schedule) for label in graph.outputs}
-    updates = {
-        buffer: schedule.fetch(
-            name, schedule.specs[buffer], graph.values[buffer].module, f"it replaces {buffer}"
+    def _scheduled(
+        self, mesh: Mesh, layout: Layout | None, links: Mapping[str, Link] | None
+    ) -> tuple[Chooser, Annotations, list[Run[Scheduled]]]:
+        layout = Layout() if layout is None else layout
+        _check_type(mesh, Mesh)
+        _check_type(layout, Layout)
+        key = mesh, links_in_mesh_order(mesh, links)  # refuses bad links, even if nothing is sent
+        on_mesh = self._meshes.get(key) or self._meshes.keep(
+            key, _OnMesh(self.training, mesh, links)
         )
-        for buffer, name in graph.updates.items()
-    }
-    backward = Backward(program, schedule)
-    if train:
-        for name, original in unannotated.items():  # a gradient op may read either
-            schedule.copies[name].setdefault(schedule.specs[original], original)
-        backward.run(propagation.answers, outputs)
-    outline = Outline(
-        graph,
-        mesh,
-        train,
-        optimizer,
-        dict(links or {}),
-        tuple(schedule.steps),
-        schedule.specs,
-        outputs,
-        updates,
-        backward.seeds,
-        backward.gradients,
-        annotations.causes,
-    )
-    warnings = warnings_of(outline, program, propagation.storage_axes, annotations.values.keys())
-    return completed(outline, warnings)
+        annotations = Annotations(layout, self._coverages, on_mesh.chooser.shardings)
+        return on_mesh.chooser, annotations, on_mesh.scheduled(annotations)
 
 
-def _run_forward(
-    program: Program, annotations: Annotations, answers: Sequence[Answer], schedule: Schedule
-) -> dict[str, str]:
-    """Lay down the forward phase. Gives the tensors that annotated values were moved from."""
-    fixed, unannotated = annotations.values, {}
-    for task, answer in zip(program.tasks, answers):
-        node = task.node
-        for name, spec in annotations.entering.get(node.name, {}).items():
-            reason = f"annotated by {annotations.cause_of_entering(node.name, name)}"
-            schedule.fetch(name, spec, node.module, reason, node.name)
-        made: list[str | None] = []
-        for name, spec in zip(task.outputs, answer.outputs):
-            if name in fixed and fixed[name] != spec:
-                unannotated[name] = f"{name}#0"
-            is_needed = program.readers[name] or name in fixed or not made
-            made.append(unannotated.get(name, name) if is_needed else None)
-            schedule.specs[name] = spec
-        schedule.compute(
-            task.call, answer, task.inputs, made, node.module, node.name, task.call.unread
+class _OnMesh:
+    def __init__(self, training: TrainingGraph, mesh: Mesh, links: Mapping[str, Link] | None):
+        self.chooser = Chooser(mesh, dict(links) if links else None)
+        self._instances = training.instances
+        self._propagation = Propagation(training.instances, self.chooser)
+        self._backward = BackwardPhase(training, self.chooser)
+
+    def scheduled(self, annotations: Annotations) -> list[Run[Scheduled]]:
+        solved, backward = self._propagation.solve(annotations.runs), self._backward
+        forward = sweep(self._instances, solved, partial(forward_phase, self.chooser))
+        return sweep(
+            self._instances,
+            forward,
+            backward.schedule,
+            reverse=True,
+            defaults=backward.first_states,
         )
-        for name in task.outputs:
-            if name in unannotated:
-                cause = annotations.causes[name]
-                schedule.move(unannotated[name], name, fixed[name], node.module, cause, node.name)
-    return unannotated
 
 
-def _output(label: str, graph: Graph, annotations: Annotations, schedule: Schedule) -> str:
-    """An output is given as annotated, or else as it comes, with nothing pending."""
-    value = graph.values[graph.outputs[label]]
-    if label in annotations.outputs:
-        spec, reason = annotations.outputs[label], annotations.cause_of_output(label)
-        return schedule.fetch(value.name, spec, value.module, f"annotated by {reason}")
-    copies = schedule.copies[value.name]
-    spec = next((s for s in copies if not s.partial), resolved(schedule.specs[value.name]))
-    return schedule.fetch(value.name, spec, value.module, f"it is the output {label}")
+def _check_type(given: object, kind: type) -> None:
+    if not isinstance(given, kind):
+        raise TypeError(f"make_plan: expected a {kind.__name__}, but got {given!r}")
+
+
+def _totals(runs: Sequence[Run[Scheduled]]) -> tuple[CollectiveTotal, ...]:
+    totals: dict[object, CollectiveTotal] = {}
+    for positions, _, scheduled in runs:
+        for fragment in scheduled.forward, scheduled.backward:
+            for _, part, payload in fragment.transfers:
+                key = str(part.kind), fragment.phase, part.mesh_axes, payload
+                calls, size, seconds = totals[key][4:] if key in totals else (0, 0, 0.0)
+                count = len(positions)
+                totals[key] = CollectiveTotal(
+                    *key, calls + count, size + count * part.bytes, seconds + count * part.time
+                )
+    return tuple(sorted(totals.values()))

@@ -1,17 +1,22 @@
 """The answers in a loaded plan that the rules no longer give word for word."""
 
+from __future__ import annotations
+
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shardwise.engine import Exchange, LocalCall, Op, Result, Tensors, roles_of
 from shardwise.errors import ShardingError
-from shardwise.graph.graph import Graph, map_slot
+from shardwise.graph.graph import Graph
+from shardwise.graph.nodes import map_slot
+from shardwise.graph.operation import POLICY, flat
 from shardwise.mesh import Device, Mesh
-from shardwise.plan.calls import POLICY, flat
-from shardwise.plan.choice import exchange_steps
-from shardwise.plan.model import Plan
+from shardwise.plan.propagate.answers import exchange_steps
 from shardwise.plan.steps import Compute
 from shardwise.spec import TensorSpec
+
+if TYPE_CHECKING:
+    from shardwise.plan.plan import Plan
 
 __all__: list[str] = []
 
@@ -66,7 +71,7 @@ class SavedResult(Result[Any, Any]):
         for side, tensors in zip(("inputs", "outputs"), self._saved):
             lines.append(side)
             for name, slot in tensors._asdict().items():
-                lines += [f"  {name}: {spec}" for spec in flat({name: slot})]
+                lines += [f"  {name}: {spec}" for spec in flat([slot])]
         return "\n".join(lines)
 
     def __eq__(self, other: object) -> bool:

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 from shardwise.engine import Result
-from shardwise.graph.graph import Slot, names_in
+from shardwise.graph.nodes import Slot, names_in
 from shardwise.resharding import Resharding
 
-__all__ = ["Compute", "Move"]
+__all__ = ["Compute", "Move", "PlanStep"]
 
 Phase = Literal["forward", "backward"]
 
@@ -43,10 +43,10 @@ class Move(NamedTuple):
     node: str = ""  # the graph's node that needs it, if one does
 
 
-Step = Compute | Move
+PlanStep = Compute | Move
 
 
-def reads(step: Step) -> list[str]:
+def reads(step: PlanStep) -> list[str]:
     """The tensors whose data a step needs."""
     if isinstance(step, Move):
         return [step.source]
@@ -56,7 +56,7 @@ def reads(step: Step) -> list[str]:
     return list(filter(None, names_in(slots)))
 
 
-def writes(step: Step) -> list[str]:
+def writes(step: PlanStep) -> list[str]:
     return [step.target] if isinstance(step, Move) else list(filter(None, names_in(step.outputs)))
 
 

@@ -1,16 +1,21 @@
 """Traces a layout, or a collective, back to the annotations and rules that caused it."""
 
+from __future__ import annotations
+
 from collections import defaultdict, deque
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from shardwise.errors import ShardingError
-from shardwise.plan.accounting import value_of
-from shardwise.plan.model import Compute, Move, Plan, Step
-from shardwise.plan.patterns import matching, suggestion
+from shardwise.plan.layout.patterns import matching, suggestion
+from shardwise.plan.names import value_of
 from shardwise.plan.saved_result import SavedResult
 from shardwise.plan.specs import used_axes
-from shardwise.plan.steps import reads, writes
+from shardwise.plan.steps import Compute, Move, PlanStep, reads, writes
 from shardwise.plan.units import size_text
+
+if TYPE_CHECKING:
+    from shardwise.plan.plan import Plan
 
 __all__: list[str] = []
 
@@ -71,8 +76,8 @@ def _tensors_named(plan: Plan, pattern: str) -> list[str]:
 class _Trace:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._maker: dict[str, Step] = {}
-        self._readers: defaultdict[str, list[Step]] = defaultdict(list)
+        self._maker: dict[str, PlanStep] = {}
+        self._readers: defaultdict[str, list[PlanStep]] = defaultdict(list)
         for step in plan.steps:
             self._maker.update(dict.fromkeys(writes(step), step))
             for name in reads(step):
@@ -130,7 +135,7 @@ class _Trace:
             return "not annotated, and whole, as its readers share no sharding"
         return "not annotated: it takes the sharding that all its readers want"
 
-    def _rule(self, step: Step | None) -> Iterator[str]:
+    def _rule(self, step: PlanStep | None) -> Iterator[str]:
         if isinstance(step, Compute) and step.result is not None:
             yield from (f"    {line}" for line in step.result.explain().splitlines())
 

@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from shardwise import Mesh
 from shardwise.frontend.modules import trace
 from shardwise.plan import make_plan
-from shardwise.plan.simulation import simulate
+from shardwise.sim.plans import simulate
 
 
 class Function(torch.nn.Module):

@@ -16,7 +16,7 @@ from shardwise.frontend.aten.table import TABLE  # noqa: E402
 from shardwise.frontend.modules import trace  # noqa: E402
 from shardwise.frontend.opaque import run_opaque  # noqa: E402
 from shardwise.plan import make_plan  # noqa: E402
-from shardwise.plan.simulation import simulate  # noqa: E402
+from shardwise.sim.plans import simulate  # noqa: E402
 from tests.frontend.agreement import Function, assert_agrees, without_rule  # noqa: E402
 
 Pair = namedtuple("Pair", "low high")

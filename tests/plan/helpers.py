@@ -49,7 +49,7 @@ def random_arrays(graph, seed=0):
 
 def assert_runs_as_on_one_device(plan, arrays=None, **options):
     np = pytest.importorskip("numpy")
-    from shardwise.plan.simulation import simulate
+    from shardwise.sim.plans import simulate
 
     graph = plan.graph
     arrays = random_arrays(graph) if arrays is None else arrays

@@ -54,7 +54,7 @@ def saved(tmp_path):
 
 def simulated(plan):
     arrays = random_arrays(plan.graph)
-    from shardwise.plan.simulation import simulate
+    from shardwise.sim.plans import simulate
 
     return simulate(plan, arrays)
 
@@ -132,7 +132,7 @@ def test_a_plan_runs_when_its_op_has_gained_a_rule(tmp_path):
     ops = Registry([notation_op(registry.get("inverse").schema, "b m n -> b m n; whole m n")])
     plan = assert_opens_whole(STORED / "plan-1-no-rule.json", tmp_path, ops)
     assert "inverse" in [warning.op for warning in plan.warnings]
-    from shardwise.plan.simulation import simulate
+    from shardwise.sim.plans import simulate
 
     def run(plan):
         def opaque(step, given):

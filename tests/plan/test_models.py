@@ -18,7 +18,7 @@ from shardwise.frontend.huggingface import build_model, example_inputs  # noqa: 
 from shardwise.frontend.modules import trace  # noqa: E402
 from shardwise.frontend.opaque import run_opaque  # noqa: E402
 from shardwise.plan import Layout, make_plan  # noqa: E402
-from shardwise.plan.simulation import simulate  # noqa: E402
+from shardwise.sim.plans import simulate  # noqa: E402
 from tests.frontend.models import DENSE, llama_8b_config, small_config  # noqa: E402
 from tests.plan.helpers import assert_runs_as_on_one_device  # noqa: E402
 

@@ -9,7 +9,7 @@ np = pytest.importorskip("numpy")
 
 from shardwise import Mesh  # noqa: E402
 from shardwise.plan import Compute, Graph, Layout, Plan, make_plan  # noqa: E402
-from shardwise.plan.simulation import simulate  # noqa: E402
+from shardwise.sim.plans import simulate  # noqa: E402
 from tests.plan.helpers import assert_runs_as_on_one_device, random_arrays  # noqa: E402
 
 SIZES = (2, 3, 4, 6, 8)

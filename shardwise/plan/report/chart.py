@@ -2,7 +2,7 @@
 
 import json
 
-from shardwise.plan.model import Plan
+from shardwise.plan.plan import Plan
 from shardwise.plan.report.markup import Markup, tag
 from shardwise.plan.units import size_text
 

@@ -6,7 +6,8 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from shardwise.plan.model import Collective, Plan
+from shardwise.plan.figures import Collective
+from shardwise.plan.plan import Plan
 
 
 class Row(NamedTuple):

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from shardwise.plan.model import Move, Plan
+from shardwise.plan.plan import Plan
 from shardwise.plan.report.folding import Layer, layer_of, layers_of
 from shardwise.plan.report.markup import Markup, table, tag
 from shardwise.plan.report.tiles import glyph, picture
 from shardwise.plan.report.totals import counted
 from shardwise.plan.report.units import time_text
 from shardwise.plan.specs import local_bytes
-from shardwise.plan.steps import writes
+from shardwise.plan.steps import Move, writes
 from shardwise.plan.units import size_text
 from shardwise.spec import TensorSpec
 

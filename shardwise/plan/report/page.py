@@ -4,7 +4,7 @@ from base64 import b64encode
 from hashlib import sha256
 from importlib.resources import files
 
-from shardwise.plan.model import Plan
+from shardwise.plan.plan import Plan
 from shardwise.plan.report import totals
 from shardwise.plan.report.chart import memory_chart
 from shardwise.plan.report.folding import Row

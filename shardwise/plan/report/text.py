@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from textwrap import wrap
 
-from shardwise.plan.model import Plan
+from shardwise.plan.plan import Plan
 from shardwise.plan.report import totals
 from shardwise.plan.report.folding import layers_of
 from shardwise.plan.report.totals import counted

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from shardwise.dtypes import short_name
 from shardwise.graph.graph import Graph
-from shardwise.plan.model import Plan, PlanWarning
+from shardwise.plan.figures import PlanWarning
+from shardwise.plan.plan import Plan
 from shardwise.plan.report.folding import Row, grouped, row_of, starred
 from shardwise.resharding import Link
 from shardwise.resharding.cost import slowest

@@ -12,18 +12,35 @@ __all__: list[str] = []
 
 _CHOICE = re.compile(r"\{([^{}]*)\}")
 _INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
+_WILDCARD = re.compile(r"[*?]")
 _MOST_SPELLINGS = 1000
 
 
 def matching(pattern: str, names: Iterable[str]) -> list[str]:
-    return list(filter(compiled(pattern).match, names))
+    return NameList(names).matching(pattern)
+
+
+class NameList:
+    """Names to match many patterns against."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self.names = list(names)
+        self._text = "\n".join(["", *self.names, ""])
+
+    def matching(self, pattern: str) -> list[str]:
+        spellings = _spellings(pattern)
+        # `*.head` also means a `head` at the top.
+        spellings += [spelling[2:] for spelling in spellings if spelling.startswith("*.")]
+        # Most of a shipped layout is about other models, and compiling is the slow part.
+        possible = tuple(filter(self._has_the_words_of, spellings))
+        return list(filter(_compiled(possible).match, self.names)) if possible else []
+
+    def _has_the_words_of(self, spelling: str) -> bool:
+        return all(word in self._text for word in _WILDCARD.split(f"\n{spelling}\n"))
 
 
 @lru_cache(maxsize=1024)
-def compiled(pattern: str) -> re.Pattern[str]:
-    spellings = _spellings(pattern)
-    # `*.head` also means a `head` at the top.
-    spellings += [spelling[2:] for spelling in spellings if spelling.startswith("*.")]
+def _compiled(spellings: tuple[str, ...]) -> re.Pattern[str]:
     return re.compile("|".join(translate(text.replace("[", "[[]")) for text in spellings))
 
 
@@ -37,14 +54,14 @@ def _spellings(pattern: str) -> list[str]:
     return spellings
 
 
-def folded(name: str) -> str:
+def generalized(name: str) -> str:
     """The pattern for a name and its like in other layers."""
     return _INDEX.sub("*", name)
 
 
 def suggestion(pattern: str, names: Iterable[str]) -> str:
     """A sentence to append to a message: a pattern that does match, or some of the names."""
-    known = list(dict.fromkeys(map(folded, names)))
+    known = list(dict.fromkeys(map(generalized, names)))
     for longer in f"*.{pattern}", f"{pattern}.weight", f"*.{pattern}.weight":
         if matching(longer, known):
             return f" Did you mean {longer!r}?"

@@ -8,12 +8,12 @@ from typing import Any
 from shardwise.errors import ShardingError, did_you_mean
 from shardwise.files import FilePath, is_version
 from shardwise.number_text import split_number_hint
-from shardwise.plan.layout import Layout, Located, assembled, axis_names, entries_of, items_of
+from shardwise.plan.layout.entries import Contents, Located, axis_names, entries_of, items_of
 
 __all__: list[str] = []
 
 _VERSION = 1
-_SHIPPED = Path(__file__).with_name("layouts")
+_SHIPPED = Path(__file__).with_name("shipped")
 _FILE_KEYS = ("version", "extends", "optional_axes", "when")
 _DEEPEST = 8  # when, its pattern, modules, a pattern, a side, a sharding, an axis's cuts
 
@@ -22,7 +22,7 @@ def shipped_names() -> tuple[str, ...]:
     return tuple(sorted(path.stem for path in _SHIPPED.glob("*.yaml")))
 
 
-def load_layout(source: FilePath, folder: Path = Path(), above: tuple[Path, ...] = ()) -> Layout:
+def load_layout(source: FilePath, folder: Path = Path(), above: tuple[Path, ...] = ()) -> Contents:
     """`above` has the files that extend this one."""
     given = os.fspath(source)
     path = folder / given
@@ -48,7 +48,7 @@ def load_layout(source: FilePath, folder: Path = Path(), above: tuple[Path, ...]
 
 def parse_layout(
     text: str, name: str, folder: Path = Path(), above: tuple[Path, ...] = ()
-) -> Layout:
+) -> Contents:
     document = _read_yaml(text, name)
     if not isinstance(document, Located) or "version" not in document:
         raise ShardingError(f"{name}:1: a layout must start with the line `version: {_VERSION}`")
@@ -69,9 +69,9 @@ def parse_layout(
             base = load_layout(document["extends"], folder, above)
         except ShardingError as error:
             raise ShardingError(f"{places['extends']}: {error}") from None
-        entries += [entry._replace(may_be_overridden=True) for entry in base._entries]
-        optional += tuple(base._optional_axes)
-    return assembled(name, entries, optional)
+        entries += [entry._replace(may_be_overridden=True) for entry in base.entries]
+        optional += base.optional_axes
+    return Contents(name, tuple(entries), optional)
 
 
 def _read_yaml(text: str, name: str) -> Any:

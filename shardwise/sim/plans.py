@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from shardwise.errors import ShardingError, did_you_mean
-from shardwise.graph.graph import map_slot, names_in
+from shardwise.graph.nodes import map_slot, names_in
 from shardwise.plan.interpreter import Interpreter
-from shardwise.plan.model import Plan
+from shardwise.plan.plan import Plan
 from shardwise.plan.steps import Compute, Move, by_tensor
 from shardwise.sim import assemble, perform, run_on_shards, split
 from shardwise.sim.arrays import Array, numpy_type

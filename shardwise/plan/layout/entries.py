@@ -1,19 +1,17 @@
-"""A layout: a few annotations, by name pattern, from which the planner works out the rest."""
-
-from __future__ import annotations
+"""A layout's annotations, and how they are read from mappings."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from os import PathLike
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from shardwise.errors import ShardingError, did_you_mean
 
-__all__ = ["Layout"]
+__all__: list[str] = []
 
 SECTIONS = ("inputs", "parameters", "modules", "outputs", "tensors", "fully_shard")
 REST = "..."  # in a sharding: all other axes, whole
 
-Sharding = tuple[Any, ...]  # per tensor axis: its cuts, or REST
+Dims = tuple[Any, ...]  # per tensor axis: its cuts, or REST
 
 
 class Entry(NamedTuple):
@@ -21,7 +19,7 @@ class Entry(NamedTuple):
 
     section: str  # one of SECTIONS, but "module input" or "module output" for "modules"
     pattern: str
-    sharding: Sharding  # for "fully_shard", the mesh axes
+    sharding: Dims  # for "fully_shard", the mesh axes
     where: str  # its file and line
     when: str = ""  # it applies only to a model with a module or parameter of this pattern
     may_be_overridden: bool = False
@@ -32,6 +30,14 @@ class Entry(NamedTuple):
         text = ", ".join(self.sharding if self.section == "fully_shard" else axes)
         return f"{self.section} {self.pattern!r}: [{text}] ({self.where})"
 
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Put the entry's file and line before any error."""
+        try:
+            yield
+        except ShardingError as error:
+            raise ShardingError(f"{self.where}: {error}") from None
+
 
 def _axis_text(cuts: tuple[str | int, ...]) -> str:
     if len(cuts) > 1:
@@ -39,67 +45,18 @@ def _axis_text(cuts: tuple[str | int, ...]) -> str:
     return str(cuts[0]) if cuts else "null"
 
 
+class Contents(NamedTuple):
+    """All that a layout is."""
+
+    name: str
+    entries: tuple[Entry, ...]
+    optional_axes: tuple[str, ...]
+
+
 class Located(dict[str, Any]):
     """A mapping read from a file, which knows the place of each key."""
 
     places: dict[str, str]
-
-
-class Layout:
-    """Annotations by name pattern. The keywords are the sections of a layout file."""
-
-    def __init__(
-        self,
-        *,
-        inputs: Mapping[str, Any] | None = None,
-        parameters: Mapping[str, Any] | None = None,
-        modules: Mapping[str, Mapping[str, Any]] | None = None,
-        outputs: Mapping[str, Any] | None = None,
-        tensors: Mapping[str, Any] | None = None,
-        fully_shard: Mapping[str, str | Sequence[str]] | None = None,
-        optional_axes: Sequence[str] = (),
-    ) -> None:
-        sections = dict(zip(SECTIONS, (inputs, parameters, modules, outputs, tensors, fully_shard)))
-        self.name = "layout"
-        self._entries = tuple(entries_of(sections, self.name))
-        self._optional_axes = frozenset(axis_names(optional_axes, self.name))
-
-    @staticmethod
-    def load(source: str | PathLike[str]) -> Layout:
-        """Read a layout file, or take a shipped layout by name, such as "tensor-parallel"."""
-        from shardwise.plan.layout_file import load_layout
-
-        return load_layout(source)
-
-    @staticmethod
-    def parse(text: str, name: str = "layout") -> Layout:
-        """Read a layout's YAML. Errors call it by `name`."""
-        from shardwise.plan.layout_file import parse_layout
-
-        return parse_layout(text, name)
-
-    @staticmethod
-    def shipped() -> tuple[str, ...]:
-        """The names that `load` takes in place of a file."""
-        from shardwise.plan.layout_file import shipped_names
-
-        return shipped_names()
-
-    @staticmethod
-    def from_hf(tp_plan: Mapping[str, str]) -> Layout:
-        """A Hugging Face tensor-parallel plan, on the mesh axis `tp`, with the batch on `dp`."""
-        from shardwise.plan.layout_hf import hf_layout
-
-        return hf_layout(tp_plan)
-
-    def __repr__(self) -> str:
-        return f"<Layout {self.name}: {len(self._entries)} annotations>"
-
-
-def assembled(name: str, entries: Sequence[Entry], optional_axes: Sequence[str]) -> Layout:
-    layout = Layout(optional_axes=optional_axes)
-    layout.name, layout._entries = name, tuple(entries)
-    return layout
 
 
 def items_of(
@@ -145,7 +102,7 @@ def axis_names(given: Any, where: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-def _sharding(given: Any, where: str) -> Sharding:
+def _sharding(given: Any, where: str) -> Dims:
     if isinstance(given, str) and given.lower() == "replicated":
         return (REST,)
     if not isinstance(given, list | tuple):

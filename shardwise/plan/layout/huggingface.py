@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from shardwise.errors import ShardingError, did_you_mean
-from shardwise.plan.layout import REST, Entry, Layout, Sharding, assembled
+from shardwise.plan.layout.entries import REST, Contents, Dims, Entry
 
 __all__: list[str] = []
 
@@ -16,7 +16,7 @@ _WHOLE = ("parameters", (REST,))
 _GATHERED = ("module output", _BATCH)
 
 # Biases, inputs and reductions are left out: they follow from the weights.
-_STYLES: dict[str, tuple[tuple[str, Sharding], ...]] = {
+_STYLES: dict[str, tuple[tuple[str, Dims], ...]] = {
     "colwise": (_ROWS,),
     "unit_colwise": (_ROWS,),
     "local_colwise": (_ROWS,),
@@ -41,7 +41,7 @@ _STYLES: dict[str, tuple[tuple[str, Sharding], ...]] = {
 }
 
 
-def hf_layout(tp_plan: Mapping[str, str]) -> Layout:
+def hf_layout(tp_plan: Mapping[str, str]) -> Contents:
     if not tp_plan or not isinstance(tp_plan, Mapping):
         raise ShardingError(
             "the model has no tensor-parallel plan of its own; "
@@ -59,4 +59,4 @@ def hf_layout(tp_plan: Mapping[str, str]) -> Layout:
             pattern = module + "{,.weight}" * (section == "parameters")
             where = f"{_NAME}, {style}"
             entries.append(Entry(section, pattern, sharding, where, may_not_fit=True))
-    return assembled(_NAME, entries, ["dp"])
+    return Contents(_NAME, tuple(entries), ("dp",))

@@ -1,18 +1,23 @@
 """Finds what a user would want to change in a plan."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Iterator, Mapping, Set
 from math import gcd, prod
 
 from shardwise import dtypes
 from shardwise.cuts import mesh_axes
-from shardwise.graph.graph import names_in
-from shardwise.plan.accounting import Outline, value_of
-from shardwise.plan.model import Compute, Move, PlanWarning
-from shardwise.plan.patterns import folded
-from shardwise.plan.program import Program, Task
-from shardwise.plan.specs import local_bytes, resolved, sharding_axes, used_axes, with_cuts
-from shardwise.plan.steps import reads
+from shardwise.graph.nodes import names_in
+from shardwise.graph.operation import Operation
+from shardwise.graph.training import TrainingGraph
+from shardwise.mesh import Mesh
+from shardwise.plan.figures import PlanWarning
+from shardwise.plan.layout.patterns import generalized
+from shardwise.plan.plan import Plan
+from shardwise.plan.propagate.choice import Chooser
+from shardwise.plan.schedule.naming import ForwardMove
+from shardwise.plan.shardings import Sharding
+from shardwise.plan.specs import local_bytes, sharding_axes, used_axes
+from shardwise.plan.steps import Compute, Move, reads
 from shardwise.plan.units import size_text
 from shardwise.spec import TensorSpec, has_empty_shard
 
@@ -23,43 +28,47 @@ _LARGE_SHARE = 0.1  # of the layers' weights; a router of experts, say, is less
 _NAMES_SHOWN = 6
 _STOPS_GRADIENTS = ("share_data", "share_data_")  # that is what they are for
 
-_AxesOf = Callable[[str], Set[str]]
-
 
 def warnings_of(
-    outline: Outline, program: Program, storage_axes: _AxesOf, annotated: Set[str]
-) -> list[PlanWarning]:
-    """`annotated` are the values whose sharding the layout states."""
-    moves = [step for step in outline.steps if isinstance(step, Move) and step.route.collectives]
-    forward = [move for move in moves if move.phase == "forward"]
-    return [
-        *_without_rule(outline, moves),
-        *_without_gradient(program),
-        *_unused_axes(outline),
-        *_empty_shards(outline),
-        *_lost_shardings(program, forward, storage_axes),
-        *_single_heads(outline, forward),
-        *_gathered_outputs(program, forward),
-        *_replicated_parameters(outline, annotated),
-        *_unsharded_layers(outline, annotated),
-    ]
+    plan: Plan,
+    training: TrainingGraph,
+    chooser: Chooser,
+    moves: list[ForwardMove],
+    in_use: Mapping[str, Sharding],
+    annotated: Set[str],
+) -> tuple[PlanWarning, ...]:
+    """`in_use` is how each source is read, and `annotated` the values that the layout states."""
+    nodes = [node for block in training.blocks for node in block.forward + block.backward]
+    all_have_rules = all(node.operation.has_rule for node in nodes if node.operation)
+    return (
+        *(() if all_have_rules else _without_rule(plan)),
+        *(_without_gradient(training) if any(node.stops_gradient for node in nodes) else ()),
+        *_unused_axes(plan),
+        *_empty_shards(plan),
+        *_lost_shardings(plan, chooser, moves, in_use),
+        *_single_heads(plan, [each.move for each in moves]),
+        *_gathered_outputs(plan, moves),
+        *_replicated_parameters(plan, annotated),
+        *_unsharded_layers(plan, annotated),
+    )
 
 
-def _without_rule(outline: Outline, moves: list[Move]) -> Iterator[PlanWarning]:
+def _without_rule(plan: Plan) -> Iterator[PlanWarning]:
     """One warning per node, for both phases."""
-    graph = outline.graph
+    graph = plan.graph
     unruled: dict[str, Compute] = {}
-    for step in outline.steps:
+    for step in plan.steps:
         if isinstance(step, Compute) and (step.result is None or graph.op(step.op).is_default):
             unruled.setdefault(step.node, step)
     moved: Counter[str] = Counter()
-    for move in moves:
-        moved[move.node] += move.route.bytes
+    for move in plan.steps:
+        if isinstance(move, Move):
+            moved[move.node] += move.route.bytes
     for node, step in unruled.items():
         if step.result is None and step.attributes.get("elementwise"):  # it runs on shards
             continue
         tensors = list(filter(None, names_in(step.inputs) + names_in(step.outputs)))
-        held = sum(local_bytes(outline.specs[name].replicated()) for name in tensors)
+        held = sum(local_bytes(plan.specs[name].replicated()) for name in tensors)
         reason = step.attributes.get("reason") if step.result is None else None
         lack = f"has no rule ({reason})" if reason else "has no rule"
         message = (
@@ -69,22 +78,24 @@ def _without_rule(outline: Outline, moves: list[Move]) -> Iterator[PlanWarning]:
         yield PlanWarning("no_rule", message, step.module, tensors[-1], held, step.op)
 
 
-def _without_gradient(program: Program) -> Iterator[PlanWarning]:
-    for task in program.cut_off:
-        node = task.node
-        is_smooth = any(task.reads) and dtypes.is_floating(task.call.outputs[0].dtype)
-        if is_smooth and node.op not in _STOPS_GRADIENTS:
-            message = (
-                f"{node.op} in {node.module or 'the model'} has no backward op, "
-                "so no gradient flows through it"
-            )
-            yield PlanWarning("no_gradient", message, node.module, task.outputs[0], 0, node.op)
+def _without_gradient(training: TrainingGraph) -> Iterator[PlanWarning]:
+    for instance, block in training:
+        for stop in [node for node in block.forward if node.stops_gradient]:
+            node, operation = instance.nodes[stop.origin], stop.operation
+            is_smooth = any(operation.reads) and dtypes.is_floating(operation.outputs[0].dtype)
+            if is_smooth and node.op not in _STOPS_GRADIENTS:
+                message = (
+                    f"{node.op} in {node.module or 'the model'} has no backward op, "
+                    "so no gradient flows through it"
+                )
+                made = instance.names[stop.outputs[0]]
+                yield PlanWarning("no_gradient", message, node.module, made, 0, node.op)
 
 
-def _unused_axes(outline: Outline) -> Iterator[PlanWarning]:
-    distinct = {id(spec): spec for spec in outline.specs.values()}
+def _unused_axes(plan: Plan) -> Iterator[PlanWarning]:
+    distinct = {id(spec): spec for spec in plan.specs.values()}
     used = {axis for spec in distinct.values() for axis in used_axes(spec)}
-    for axis, size in outline.mesh.axes.items():
+    for axis, size in plan.mesh.axes.items():
         if size > 1 and axis not in used:
             message = (
                 f"nothing is sharded on the mesh axis {axis}, so its {size} devices repeat the "
@@ -93,68 +104,67 @@ def _unused_axes(outline: Outline) -> Iterator[PlanWarning]:
             yield PlanWarning("unused_axis", message, "", "", 0)
 
 
-def _empty_shards(outline: Outline) -> Iterator[PlanWarning]:
+def _empty_shards(plan: Plan) -> Iterator[PlanWarning]:
     """Inputs that are too small to give each device a part, such as a batch of 2 on 4 devices."""
-    for name, value in outline.graph.values.items():
+    for name, value in plan.graph.values.items():
         if value.role == "input":
-            spec = outline.specs[name]
+            spec = plan.specs[name]
             if 0 not in spec.shape and has_empty_shard(spec):
                 message = (
-                    f"{name}, {spec}, leaves some devices of {outline.mesh} with nothing; "
+                    f"{name}, {spec}, leaves some devices of {plan.mesh} with nothing; "
                     "make its sharded sizes multiples of the mesh's"
                 )
                 yield PlanWarning("empty_shards", message, "", name, 0)
 
 
 def _lost_shardings(
-    program: Program, moves: list[Move], storage_axes: _AxesOf
+    plan: Plan, chooser: Chooser, moves: list[ForwardMove], in_use: Mapping[str, Sharding]
 ) -> Iterator[PlanWarning]:
     """A tensor is gathered only because it is then cut up in a way that its shards do not fit."""
-    tasks = {task.node.name: task for task in program.tasks if len(task.inputs) == 1}
-    for move in moves:
-        task = tasks.get(move.node)
-        if task is None or task.call.op is None or value_of(move.source) != task.inputs[0]:
+    for move, name, _, reader in moves:
+        if reader is None or reader.op is None:
             continue
         source = move.route.source
         # Storage axes are gathered whatever the op is, and an annotation may ask for more.
-        excused = {*sharding_axes(move.route.target), *storage_axes(task.inputs[0])}
+        excused = sharding_axes(move.route.target)
+        if name in in_use:
+            excused |= sharding_axes(plan.specs[name]) - in_use[name].axes
         for dim, cuts in enumerate(source.cuts):
-            if not excused.issuperset(mesh_axes(cuts)) and not _keeps(task, source, dim):
-                found = _needs_strides(task, source, dim) or _indivisible(task, source, dim)
-                if found:
-                    where = move.module or "the model"
-                    size = move.route.bytes
-                    message = (
-                        f"{where}: {move.source}, {source}, is gathered ({size_text(size)}), "
-                        f"as {found[1]}"
-                    )
-                    yield PlanWarning(
-                        found[0], message, move.module, move.source, size, task.node.op
-                    )
+            if excused.issuperset(mesh_axes(cuts)):
+                continue
+            given = chooser.shardings.of(source)
+            if chooser.answers.forward(reader, (given,)).inputs[0].cuts[dim] == cuts:
+                continue
+            found = _needs_strides(chooser, reader, given, dim) or _indivisible(reader, source, dim)
+            if found:
+                where, size = move.module or "the model", move.route.bytes
+                message = (
+                    f"{where}: {move.source}, {source}, is gathered ({size_text(size)}), "
+                    f"as {found[1]}"
+                )
+                yield PlanWarning(found[0], message, move.module, move.source, size, reader.name)
 
 
-def _keeps(task: Task, source: TensorSpec, dim: int) -> bool:
-    return task.call.answer((source,)).inputs[0].cuts[dim] == source.cuts[dim]
-
-
-def _needs_strides(task: Task, source: TensorSpec, dim: int) -> tuple[str, str] | None:
-    blocks, axes = len(task.outputs), source.dims[dim]
-    are_alike = len({part.shape for part in task.call.outputs}) == 1
-    if blocks < 2 or source.shape[dim] % blocks or not are_alike:
+def _needs_strides(
+    chooser: Chooser, reader: Operation, source: Sharding, dim: int
+) -> tuple[str, str] | None:
+    blocks, axes = len(reader.outputs), mesh_axes(source.cuts[dim])
+    are_alike = len({part.shape for part in reader.outputs}) == 1
+    if blocks < 2 or source.type.shape[dim] % blocks or not are_alike:
         return None
     cuts = list(source.cuts)
     cuts[dim] = (blocks, *axes)
-    strided = with_cuts(resolved(source), cuts)
-    if task.call.answer((strided,)).inputs != (strided,):
+    strided = source.resolved.with_cuts(cuts)
+    if chooser.answers.forward(reader, (strided,)).inputs != (strided,):
         return None
     return "needs_strides", (
-        f"{task.node.op} cuts across its shards; that is free if the axis, and the weight that "
+        f"{reader.name} cuts across its shards; that is free if the axis, and the weight that "
         f"makes it, are sharded in strides: [{blocks}, {', '.join(axes)}]"
     )
 
 
-def _indivisible(task: Task, source: TensorSpec, dim: int) -> tuple[str, str] | None:
-    before, after = source.shape, task.call.outputs[0].shape
+def _indivisible(reader: Operation, source: TensorSpec, dim: int) -> tuple[str, str] | None:
+    before, after = source.shape, reader.outputs[0].shape
     if prod(before) != prod(after) or sorted(before) == sorted(after):
         return None
     starting_there = [
@@ -165,53 +175,50 @@ def _indivisible(task: Task, source: TensorSpec, dim: int) -> tuple[str, str] | 
     units, axes = gcd(before[dim], starting_there[0]), source.dims[dim]
     if units % prod(source.mesh.axes[axis] for axis in axes) == 0:
         return None
-    return "indivisible", _does_not_divide(task.node.op, task.call.outputs[0], units, axes)
+    return "indivisible", _does_not_divide(reader.name, after, source.mesh, units, axes)
 
 
-def _single_heads(outline: Outline, moves: list[Move]) -> Iterator[PlanWarning]:
+def _single_heads(plan: Plan, moves: list[Move]) -> Iterator[PlanWarning]:
     """An axis becomes 1 x n for free, but is then cut inside that one unit, and moves later on."""
     moved: Counter[tuple[str, tuple[str, ...]]] = Counter()
     for move in moves:
         for part in move.route.collectives:
             if part.reduction is None:
                 moved[move.module, part.mesh_axes] += part.bytes
-    for step in outline.steps:
+    for step in plan.steps if moved else ():
         if not isinstance(step, Compute) or step.op != "reshape" or step.result is None:
             continue
         before, after = step.result.inputs.x, step.result.outputs.out
         if before.ndim and after.shape == (*before.shape[:-1], 1, before.shape[-1]):
             axes, name = after.dims[-1], reads(step)[0]
             if size := moved[step.module, axes]:
+                why = _does_not_divide("reshape", after.shape, plan.mesh, 1, axes)
                 message = (
                     f"{step.module or 'the model'}: the parts of {name}, {before}, are exchanged "
-                    f"({size_text(size)}), as {_does_not_divide('reshape', after, 1, axes)}"
+                    f"({size_text(size)}), as {why}"
                 )
                 yield PlanWarning("indivisible", message, step.module, name, size, step.op)
 
 
-def _does_not_divide(op: str, made: TensorSpec, units: int, axes: tuple[str, ...]) -> str:
-    sizes = [made.mesh.axes[axis] for axis in axes]
+def _does_not_divide(
+    op: str, shape: tuple[int, ...], mesh: Mesh, units: int, axes: tuple[str, ...]
+) -> str:
+    sizes = [mesh.axes[axis] for axis in axes]
     named = " x ".join(f"{axis}={size}" for axis, size in zip(axes, sizes))
     working = [str(size) for size in range(1, min(units, 1024) + 1) if units % size == 0]
     return (
-        f"{op} makes it {list(made.shape)}, and {units} does not divide by {prod(sizes)} "
+        f"{op} makes it {list(shape)}, and {units} does not divide by {prod(sizes)} "
         f"({named}); sizes of {' x '.join(axes)} that work: {', '.join(working)}"
     )
 
 
-def _gathered_outputs(program: Program, moves: list[Move]) -> Iterator[PlanWarning]:
+def _gathered_outputs(plan: Plan, moves: list[ForwardMove]) -> Iterator[PlanWarning]:
     """Gathers after the last parameter, such as that of the logits."""
-    values = program.graph.values
-    feeds_a_layer: set[str] = set()
-    for task in reversed(program.tasks):
-        has_parameter = any([values[name].role == "parameter" for name in task.inputs])
-        if has_parameter or not feeds_a_layer.isdisjoint(task.outputs):
-            feeds_a_layer.update(task.inputs)
-    labels = {name: label for label, name in program.graph.outputs.items()}
-    for move in moves:
-        name = value_of(move.source)
-        gathers = [step for step in move.route.steps if step.kind == "all_gather"]
-        if gathers and name not in feeds_a_layer and values[name].role == "activation":
+    labels = {name: label for label, name in plan.graph.outputs.items()}
+    for move, name, value, _ in moves:
+        if value.feeds_layer or value.role != "activation":
+            continue
+        if gathers := [step for step in move.route.steps if step.kind == "all_gather"]:
             size = sum(step.bytes for step in gathers)
             axes = ", ".join(axis for step in gathers for axis in step.mesh_axes)
             what = f"the output {labels[name]}" if name in labels else name
@@ -223,38 +230,38 @@ def _gathered_outputs(program: Program, moves: list[Move]) -> Iterator[PlanWarni
             yield PlanWarning("gathered_output", message, move.module, name, size)
 
 
-def _replicated_parameters(outline: Outline, annotated: Set[str]) -> Iterator[PlanWarning]:
+def _replicated_parameters(plan: Plan, annotated: Set[str]) -> Iterator[PlanWarning]:
     """Large parameters that a layout overlooks: one warning for each and its like in other layers.
 
     A layout that shards no parameter is data parallel, and overlooks nothing.
     """
-    values = outline.graph.values
-    specs = {name: outline.specs[name] for name in values if values[name].role == "parameter"}
+    values = plan.graph.values
+    specs = {name: plan.specs[name] for name in values if values[name].role == "parameter"}
     if all(spec.is_replicated for spec in specs.values()):
         return
     alike: dict[str, list[str]] = {}
     for name, spec in specs.items():
         if spec.is_replicated and name not in annotated and local_bytes(spec) >= _LARGE_PARAMETER:
-            alike.setdefault(folded(name), []).append(name)
+            alike.setdefault(generalized(name), []).append(name)
     for pattern, names in alike.items():
-        size = sum(local_bytes(outline.specs[name]) for name in names)
+        size = sum(local_bytes(plan.specs[name]) for name in names)
         what = names[0] if len(names) == 1 else f"{pattern} ({len(names)} tensors)"
         message = (
             f"{what} is whole on every device, {size_text(size)} on each; "
             "shard it under `parameters` or `fully_shard` in the layout"
         )
-        module = outline.graph.values[names[0]].module
+        module = plan.graph.values[names[0]].module
         yield PlanWarning("replicated_parameter", message, module, names[0], size)
 
 
-def _unsharded_layers(outline: Outline, annotated: Set[str]) -> Iterator[PlanWarning]:
+def _unsharded_layers(plan: Plan, annotated: Set[str]) -> Iterator[PlanWarning]:
     """An axis shards some parameters but misses many, as when a layout has other layers' names."""
-    values, specs = outline.graph.values.values(), outline.specs
+    values, specs = plan.graph.values.values(), plan.specs
     parameters = [value.name for value in values if value.role == "parameter"]
     weights = {
         name: local_bytes(specs[name].replicated())
         for name in parameters
-        if specs[name].ndim > 1 and folded(name) != name
+        if specs[name].ndim > 1 and generalized(name) != name
     }
     on_parameters = {axis for name in parameters for axis in used_axes(specs[name])}
     on_inputs = {axis for v in values if v.role == "input" for axis in used_axes(specs[v.name])}
@@ -262,11 +269,11 @@ def _unsharded_layers(outline: Outline, annotated: Set[str]) -> Iterator[PlanWar
         missed = [n for n in weights if n not in annotated and axis not in used_axes(specs[n])]
         size, total = sum(weights[name] for name in missed), sum(weights.values())
         if size > _LARGE_SHARE * total:
-            patterns = list(dict.fromkeys(map(folded, missed)))
+            patterns = list(dict.fromkeys(map(generalized, missed)))
             listed = ", ".join(patterns[:_NAMES_SHOWN]) + ", ..." * (len(patterns) > _NAMES_SHOWN)
             message = (
                 f"{size / total:.0%} of the layers' weights are not sharded on {axis}: {listed}; "
                 "name them under `parameters` in the layout"
             )
-            module = outline.graph.values[missed[0]].module
+            module = plan.graph.values[missed[0]].module
             yield PlanWarning("unsharded_layers", message, module, missed[0], size)

@@ -1,0 +1,209 @@
+"""The steps of one block in one phase. They number their tensors, and so serve many instances."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from shardwise.graph.blocks import Block, TrainingNode
+from shardwise.graph.operation import Operation
+from shardwise.plan.liveness import last_uses
+from shardwise.plan.propagate.answers import Answer
+from shardwise.plan.propagate.choice import Chooser
+from shardwise.plan.shardings import Sharding
+from shardwise.plan.steps import Phase
+from shardwise.resharding import Resharding, Step
+
+__all__: list[str] = []
+
+# A tensor is the value itself, the same before its annotation applies, a copy in another layout,
+# a gradient or a term of one, or else whichever of these another fragment has made.
+Kind = Literal["value", "unannotated", "copy", "gradient", "imported"]
+Copies = dict[Sharding, int]  # the tensors that hold one value, its own first
+# Names a tensor across fragments, beside its value: whether it is a gradient, and its layout.
+Key = tuple[bool, Sharding]
+Shared = dict[tuple[str, Key], Any]  # by a port's name and a key: a tensor's number or name
+# What the caller gives or gets. The first two are by value, and the others by label.
+_RESULTS = ("source", "gradient", "output", "update", "seed")
+
+
+class ComputeStep(NamedTuple):
+    reads: tuple[int, ...]
+    writes: tuple[int, ...]
+    origin: int  # a position in `Instance.nodes`; -1 if the plan adds the step
+    value: int  # if it does, the value in whose module it is
+    operation: Operation
+    answer: Answer
+    inputs: tuple[int, ...]
+    outputs: tuple[int | None, ...]
+
+
+class MoveStep(NamedTuple):
+    reads: tuple[int]
+    writes: tuple[int]
+    origin: int
+    value: int
+    route: Resharding
+    reason: tuple[Any, ...]  # its parts in order, with None for the name of the value
+    is_final: bool = False  # it gives a trainable value its gradient
+
+
+class Transfer(NamedTuple):
+    """A collective of a fragment."""
+
+    step: int
+    collective: Step
+    payload: str
+
+
+class Fragment:
+    """A backward fragment goes on from the tensors of its forward one."""
+
+    def __init__(self, block: Block, chooser: Chooser, forward: "Fragment | None" = None) -> None:
+        self.block, self._chooser = block, chooser
+        self.phase: Phase = "backward" if forward else "forward"
+        self.steps: list[ComputeStep | MoveStep] = []
+        # For each tensor: its position in `block.values`, its kind and its layout.
+        self.tensors: list[tuple[int, Kind, Sharding]] = list(forward.tensors) if forward else []
+        self.first_tensor = len(self.tensors)
+        self.copies: list[Copies] = list(forward.copies) if forward else [{}] * len(block.values)
+        # Each has a tensor, a position in `block.ports` and a key.
+        self.imports: list[tuple[int, int, Key]] = []
+        self.exports: list[tuple[int, int, Key]] = []
+        self.results: dict[str, dict[Any, int]] = {role: {} for role in _RESULTS}
+        self.state_bytes: Counter[str] = Counter()  # by the role of the value
+
+    def add(self, value: int, kind: Kind, sharding: Sharding) -> int:
+        self.tensors.append((value, kind, sharding))
+        return len(self.tensors) - 1
+
+    def imported(self, port: int, key: Key, value: int, sharding: Sharding) -> int:
+        self.imports.append((len(self.tensors), port, key))
+        return self.add(value, "imported", sharding)
+
+    def import_copies(self, port: int, layouts: Sequence[Sharding]) -> None:
+        value = self.block.ports[port]
+        self.copies[value] = {
+            each: self.imported(port, (False, each), value, each) for each in layouts
+        }
+
+    def export_copies(self) -> None:
+        for port, value in enumerate(self.block.ports):
+            self.exports += [
+                (tensor, port, (False, own)) for own, tensor in self.copies[value].items()
+            ]
+
+    def layout_of(self, value: int) -> Sharding:
+        """That of the value itself, whatever copies it has."""
+        return next(iter(self.copies[value]))
+
+    def fetch(
+        self,
+        value: int,
+        target: Sharding,
+        reason: tuple[Any, ...],
+        origin: int = -1,
+        owner: int = -1,
+    ) -> int:
+        """A copy of a value in this layout. If there is none, the cheapest source gives one."""
+        copies = self.copies[value]
+        if target not in copies:
+            source = next(iter(copies))
+            if len(copies) > 1:
+                source = min(copies, key=lambda held: self._chooser.cost(held, target))
+            copy = self.move(copies[source], "copy", target, reason, origin, owner)
+            copies = self.copies[value] = {**copies, target: copy}
+        return copies[target]
+
+    def move(
+        self,
+        source: int,
+        kind: Kind,
+        target: Sharding,
+        reason: tuple[Any, ...],
+        origin: int = -1,
+        owner: int = -1,
+        is_final: bool = False,
+    ) -> int:
+        """With no `origin`, the step is in the module of `owner`, or else of the moved value."""
+        value, _, layout = self.tensors[source]
+        made, route = self.add(value, kind, target), self._chooser.route(layout, target)
+        owner = value if owner < 0 else owner
+        self.steps.append(MoveStep((source,), (made,), origin, owner, route, reason, is_final))
+        return made
+
+    def operands(self, node: TrainingNode, answer: Answer, gradients: dict[int, int]) -> list[int]:
+        """The node's inputs as the answer needs them. `gradients` has tensors, by position."""
+        operation, inputs = node.operation, []
+        for at, (value, required) in enumerate(zip(node.inputs, answer.inputs)):
+            if at in gradients:
+                tensor = self.gradient_for(operation, at, gradients[at], required, node.origin)
+            elif not operation.reads[at]:
+                tensor = next(iter(self.copies[value].values()))
+            elif (tensor := self.copies[value].get(required, -1)) < 0:
+                tensor = self.fetch(value, required, _need(operation, at), node.origin)
+            inputs.append(tensor)
+        return inputs
+
+    def gradient_for(
+        self, operation: Operation, at: int, tensor: int, required: Sharding, origin: int = -1
+    ) -> int:
+        if self.tensors[tensor][2] is required or not operation.reads[at]:
+            return tensor
+        return self.move(tensor, "gradient", required, _need(operation, at), origin)
+
+    def compute(
+        self,
+        operation: Operation,
+        answer: Answer,
+        inputs: Sequence[int],
+        outputs: Sequence[int | None],
+        origin: int = -1,
+        owner: int = -1,
+    ) -> None:
+        reads: Any = tuple(inputs)
+        writes: Any = tuple(outputs)
+        step = [reads, writes, origin, owner, operation, answer, reads, writes]
+        if operation.unread:
+            step[0] = tuple([tensor for tensor, read in zip(inputs, operation.reads) if read])
+        if None in writes:
+            step[1] = tuple([tensor for tensor in outputs if tensor is not None])
+        self.steps.append(ComputeStep._make(step))
+
+    def linked(self, tensors: list[Any], ports: Sequence[str], shared: Shared) -> None:
+        """Give the imported tensors of an instance their numbers or names, and share its own."""
+        for tensor, port, key in self.imports:
+            tensors[tensor] = shared[ports[port], key]
+        for tensor, port, key in self.exports:
+            shared[ports[port], key] = tensors[tensor]
+
+    @cached_property
+    def last_uses(self) -> tuple[tuple[int, ...], ...]:
+        """For each step, the tensors that no later step of the fragment reads."""
+        return last_uses([step[:2] for step in self.steps], ())
+
+    @cached_property
+    def transfers(self) -> list[Transfer]:
+        return list(self._transfers())
+
+    def _transfers(self) -> Iterator[Transfer]:
+        for position, step in enumerate(self.steps):
+            is_move = isinstance(step, MoveStep)
+            parts = step.route.collectives if isinstance(step, MoveStep) else step.answer.exchanges
+            for part in parts:
+                value, kind, _ = self.tensors[step.writes[0]]
+                is_parameter = is_move and self.block.values[value].role == "parameter"
+                payload = "parameter" if is_parameter else "activation"
+                yield Transfer(position, part, payload + "_gradient" * (kind == "gradient"))
+
+
+class Scheduled(NamedTuple):
+    """A block's steps."""
+
+    forward: Fragment
+    backward: Fragment
+    in_use: tuple[Sharding, ...]  # how each of its sources is laid out when it is used
+
+
+def _need(operation: Operation, at: int) -> tuple[str]:
+    return (f"{operation.name} needs it as {operation.arguments[at]}",)
