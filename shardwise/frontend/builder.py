@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from shardwise import dtypes
-from shardwise.graph.graph import Graph, map_slot, names_in
+from shardwise.engine import Op
+from shardwise.graph.graph import Graph, Node, map_slot, names_in
 from shardwise.mesh import Mesh
 from shardwise.spec import TensorSpec
 
 _ONE_DEVICE = Mesh(device=1)
+_name = attrgetter("name")
 
 Number = bool | int | float
 
@@ -29,6 +32,9 @@ class Tensor:
     producer: Draft | None = None
     name: str = ""  # in the graph, once it is there
 
+    def __repr__(self) -> str:
+        return f"{self.dtype}{self.shape}"
+
     @property
     def ndim(self) -> int:
         return len(self.shape)
@@ -42,13 +48,39 @@ class Tensor:
         return self.producer.arguments if self.producer and self.producer.op == op else None
 
 
+class _Signature:
+    """What calls of an op share if their shapes, dtypes and attributes are equal."""
+
+    def __init__(self, op: Op, bound: Sequence[Any]) -> None:
+        self.names = [argument.name for argument in op.schema.args]
+        self.tensors = [argument.name for argument in op.schema.args if argument.is_tensor]
+        specs = [
+            map_slot(_whole, given) if name in self.tensors else given
+            for name, given in zip(self.names, bound)
+        ]
+        results: list[TensorSpec] = []
+        for slot in op.infer(specs, _ONE_DEVICE).outputs:
+            results += slot if isinstance(slot, tuple) else [] if slot is None else [slot]
+        if results[0].shape is None or -1 in results[0].shape:
+            raise Unmappable(f"{op.name} does not tell its shapes")
+        # A later output of unknown size is a kernel's workspace, and counts as empty.
+        self.results = [(tuple(max(size, 0) for size in x.shape), x.dtype) for x in results]
+        self.node: Node | None = None  # the first in the graph
+
+
+def _whole(x: Tensor) -> TensorSpec:
+    return _ONE_DEVICE.tensor(x.shape, dtype=x.dtype)
+
+
 @dataclass(eq=False, repr=False)
 class Draft:
     op: str
     arguments: dict[str, Any]
+    tensors: Sequence[str]  # the names of the arguments that are tensors
     module: str
     origin: str
-    is_opaque: bool = False
+    signature: _Signature | None = None  # an opaque call has none
+    inputs: list[Tensor] = field(default_factory=list)
     outputs: list[Tensor] = field(default_factory=list)
 
 
@@ -58,6 +90,7 @@ class Builder:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._drafts: list[Draft] = []
+        self._signatures: dict[tuple[str, str], _Signature] = {}
         # About the PyTorch call that is being expanded:
         self.module = self.origin = ""
         self.shape: tuple[int, ...] = ()  # of its first result
@@ -74,24 +107,13 @@ class Builder:
         """Draft a call, and give all of its outputs in one flat list."""
         entry = self._graph.op(op)
         bound = entry.bind(*args, **keywords)
-        specs = [
-            (
-                map_slot(lambda x: _ONE_DEVICE.tensor(x.shape, dtype=x.dtype), given)
-                if argument.is_tensor
-                else given
-            )
-            for argument, given in zip(entry.schema.args, bound)
-        ]
-        results: list[TensorSpec] = []
-        for slot in entry.infer(specs, _ONE_DEVICE).outputs:
-            results += slot if isinstance(slot, tuple) else [] if slot is None else [slot]
-        if results[0].shape is None or -1 in results[0].shape:
-            raise Unmappable(f"{op} does not tell its shapes")
-        arguments = {argument.name: given for argument, given in zip(entry.schema.args, bound)}
-        draft = Draft(op, arguments, self.module, self.origin)
-        # A later output of unknown size is a kernel's workspace, and counts as empty.
-        made = [(tuple(max(size, 0) for size in spec.shape), spec.dtype) for spec in results]
-        return self._append(draft, made, entry.backward is not None)
+        key = op, repr(bound)  # which, unlike `==`, tells 1 from 1.0
+        signature = self._signatures.get(key)
+        if signature is None:
+            signature = self._signatures[key] = _Signature(entry, bound)
+        arguments = dict(zip(signature.names, bound))
+        draft = Draft(op, arguments, signature.tensors, self.module, self.origin, signature)
+        return self._append(draft, signature.results, entry.backward is not None)
 
     def opaque(
         self,
@@ -100,13 +122,15 @@ class Builder:
         attributes: Mapping[str, Any],
         results: Sequence[tuple[tuple[int, ...], str]],
     ) -> list[Tensor]:
-        draft = Draft(op, {"inputs": inputs, **attributes}, self.module, self.origin, True)
+        draft = Draft(op, {"inputs": inputs, **attributes}, ["inputs"], self.module, self.origin)
         return self._append(draft, results, True)
 
     def _append(
         self, draft: Draft, results: Sequence[tuple[tuple[int, ...], str]], differentiable: bool
     ) -> list[Tensor]:
-        flows = differentiable and any(x.has_gradient for x in _inputs(draft))
+        for key in draft.tensors:
+            map_slot(draft.inputs.append, draft.arguments[key])
+        flows = differentiable and any([x.has_gradient for x in draft.inputs])
         draft.outputs = [
             Tensor(shape, dtype, flows and dtypes.is_floating(dtype), draft)
             for shape, dtype in results
@@ -156,30 +180,23 @@ class Builder:
         needed = {x.producer for x in results}
         for draft in reversed(self._drafts):
             if draft in needed:
-                needed.update(x.producer for x in _inputs(draft))
+                needed.update([x.producer for x in draft.inputs])
         for draft in self._drafts:
             if draft in needed:
-                with self._graph.module(draft.module):
-                    for tensor, name in zip(draft.outputs, self._add(draft), strict=True):
-                        tensor.name = name
+                for tensor, name in zip(draft.outputs, self._add(draft), strict=True):
+                    tensor.name = name
 
     def _add(self, draft: Draft) -> list[str]:
-        named = {key: _named(given) for key, given in draft.arguments.items()}
+        graph, signature, origin = self._graph, draft.signature, draft.origin
+        inputs = {key: map_slot(_name, draft.arguments[key]) for key in draft.tensors}
+        if signature and signature.node:
+            return names_in(graph._add_like(signature.node, inputs, draft.module, origin).outputs)
         results = [(x.shape, x.dtype) for x in draft.outputs]
-        if not draft.is_opaque:
-            node = self._graph.add(draft.op, (), named, origin=draft.origin, results=results)
-            return names_in(node.outputs)
-        inputs = named.pop("inputs")
-        made = self._graph.opaque(draft.op, inputs, results, attributes=named, origin=draft.origin)
+        named = draft.arguments | inputs
+        with graph.module(draft.module):
+            if signature:
+                signature.node = graph.add(draft.op, (), named, origin=origin, results=results)
+                return names_in(signature.node.outputs)
+            read = named.pop("inputs")
+            made = graph.opaque(draft.op, read, results, attributes=named, origin=origin)
         return [value.name for value in made]
-
-
-def _inputs(draft: Draft) -> Iterator[Tensor]:
-    for given in draft.arguments.values():
-        for item in given if isinstance(given, list | tuple) else [given]:
-            if isinstance(item, Tensor):
-                yield item
-
-
-def _named(given: Any) -> Any:
-    return map_slot(lambda item: item.name if isinstance(item, Tensor) else item, given)

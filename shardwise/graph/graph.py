@@ -280,6 +280,25 @@ class Graph:
         self._nodes[node.name] = node
         return node
 
+    def _add_like(
+        self, earlier: Node, inputs: Mapping[str, Slot], module: str, origin: str
+    ) -> Node:
+        """Add a call that differs from an earlier one only in names, and so needs no checks."""
+        outer, self._scope = self._scope, module
+        name = self._node_name(None, earlier.op)
+        self._scope = outer
+
+        def declare(old: str) -> str:
+            label, like = name + old[len(earlier.name) :], self._values[old]
+            self._check_new(label)
+            self._values[label] = Value(label, like.shape, like.dtype, module=module)
+            return label
+
+        outputs = {key: map_slot(declare, slot) for key, slot in earlier.outputs.items()}
+        node = Node(name, earlier.op, inputs, dict(earlier.attributes), outputs, module, origin)
+        self._nodes[name] = node
+        return node
+
     def _check_new(self, name: str) -> None:
         if not isinstance(name, str) or not name or _RESERVED in name:
             raise ShardingError(f"{name!r} cannot name a value: use text without {_RESERVED!r}")
