@@ -22,3 +22,11 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     """Else every full collection of garbage walks all the objects of the frameworks."""
     gc.freeze()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def private_cache_folder(tmp_path_factory):
+    """No test, and no command that one starts, may use the user's own cache of imports."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SHARDWISE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield

@@ -20,12 +20,15 @@ from shardwise.plan.report.units import read_links, read_size
 
 __all__ = ["add_arguments", "run"]
 
-_REPORT_OPTIONS = ("model", "device_memory", "why", "json", "html", "save_graph")
+_REPORT_OPTIONS = ("model", "no_cache", "device_memory", "why", "json", "html", "save_graph")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Repeat --mesh or --layout to compare. A FILE of - is standard output."
     add_model_options(parser)
+    parser.add_argument(
+        "--no-cache", action="store_true", help="neither read nor write the cache of imports"
+    )
     add = parser.add_argument_group("costs").add_argument
     add("--latency", action="append", default=[], help="as in tp=2us,dp=20us (default: 10us)")
     add("--bandwidth", action="append", default=[], help="as in dp=25GB/s (default: 100GB/s)")
@@ -82,6 +85,7 @@ def run(options: argparse.Namespace) -> int:
             seq=options.seq,
             dtype=options.dtype,
             train=options.train,
+            cache=not options.no_cache,
         )
     _save_graph(graph, options.save_graph)
     if not meshes:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -27,9 +29,12 @@ _ROLES = {
 }
 _MAX_STORED_ELEMENTS = 1024  # a larger constant stays with the module
 
+Number = Callable[[Any], Any]  # what to read a symbolic number as
+_hint: Number = operator.attrgetter("node.hint")  # a dynamic size is planned at its example's value
 
-def read_exported(exported: Any) -> Program:
-    block = _block(exported.graph_module, "")
+
+def read_exported(exported: Any, number: Number = _hint) -> Program:
+    block = _block(exported.graph_module, "", number)
     results = list(zip(exported.graph_signature.output_specs, block.outputs))
     returned = [ref for spec, ref in results if spec.kind.name == "USER_OUTPUT"]
     return Program(
@@ -78,7 +83,7 @@ def _elements(tensor: Any) -> Any:
     return tensor.tolist() if is_plain and tensor.numel() <= _MAX_STORED_ELEMENTS else None
 
 
-def _block(module: Any, scope: str) -> Block:
+def _block(module: Any, scope: str, number: Number) -> Block:
     held: dict[Any, Any] = {}  # what each FX node stands for: a Ref, a list, a number or a Block
     inputs, calls, outputs = [], [], []
 
@@ -87,17 +92,17 @@ def _block(module: Any, scope: str) -> Block:
             return held[given]
         if isinstance(given, list | tuple):
             return [argument(item) for item in given]
-        return _plain(given)
+        return _plain(given, number)
 
     for node in module.graph.nodes:
         if node.op == "get_attr":
-            held[node] = _block(getattr(module, node.target), f"{scope}{node.name}/")
+            held[node] = _block(getattr(module, node.target), f"{scope}{node.name}/", number)
         elif node.op == "output":
             outputs = _flat(argument(node.args[0]))
         elif node.target is operator.getitem:
             held[node] = held[node.args[0]][node.args[1]]
         else:
-            held[node] = _described(scope + node.name, node.meta.get("val"))
+            held[node] = described(scope + node.name, node.meta.get("val"), number)
             if node.op == "placeholder":
                 inputs += _flat([held[node]])
                 continue
@@ -141,27 +146,28 @@ def _written_arguments(target: Any) -> set[str]:
     return {argument.name for argument in target._schema.arguments if argument.is_write}
 
 
-def _described(name: str, example: Any) -> Any:
+def described(name: str, example: Any, number: Number = _hint) -> Any:
     if isinstance(example, torch.Tensor):
+        size = partial(_size, number=number)
         is_dense = example.layout == torch.strided
-        strides = tuple(map(_size, example.stride())) if is_dense else ()
-        offset = _size(example.storage_offset()) if is_dense else 0
+        strides = tuple(map(size, example.stride())) if is_dense else ()
+        offset = size(example.storage_offset()) if is_dense else 0
         dtype = str(example.dtype).removeprefix("torch.")
-        return Ref(name, tuple(map(_size, example.shape)), dtype, strides, offset)
+        return Ref(name, tuple(map(size, example.shape)), dtype, strides, offset)
     if isinstance(example, list | tuple):
-        return [_described(f"{name}.{at}", item) for at, item in enumerate(example)]
-    return _plain(example)
+        return [described(f"{name}.{at}", item, number) for at, item in enumerate(example)]
+    return _plain(example, number)
 
 
-def _size(size: Any) -> int:
-    plain = _plain(size)
-    return plain if isinstance(plain, int) else -1
+def _size(size: Any, number: Number) -> Any:
+    plain = _plain(size, number)
+    return -1 if isinstance(plain, Symbol) else plain
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, number: Number) -> Any:
     if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
-        value = value.node.hint  # a dynamic size is planned at its example's value
-        return Symbol("unknown", "a number read from a tensor") if value is None else value
+        is_known = value.node.hint is not None
+        return number(value) if is_known else Symbol("unknown", "a number read from a tensor")
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, torch.dtype | torch.layout | torch.memory_format | torch.device):

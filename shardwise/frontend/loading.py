@@ -64,6 +64,7 @@ def load_model(
     seq: int | None = None,
     dtype: str | None = None,
     train: bool = False,
+    cache: bool = False,
 ) -> Graph:
     """The graph of a saved graph or plan, a .pt2 file, or a Hugging Face model's config.
 
@@ -71,7 +72,7 @@ def load_model(
     """
     kind = model_kind(model)
     if kind == "config":
-        return from_config(model, batch=batch, seq=seq, dtype=dtype, train=train)
+        return from_config(model, batch=batch, seq=seq, dtype=dtype, train=train, cache=cache)
     if kind == "plan":
         graph = Plan.load(model).graph
     else:

@@ -94,7 +94,13 @@ def trace(
         return Imported(export(module, args, kwargs, name), name)
 
 
-def export(module: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None, name: str) -> Any:
+def export(
+    module: Any,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any] | None,
+    name: str,
+    dynamic_shapes: Any = None,
+) -> Any:
     """The module's `ExportedProgram`, in the current gradient mode."""
     import torch
 
@@ -110,7 +116,9 @@ def export(module: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None, n
     stderr: Any = _WithoutGraphs(sys.stderr)
     try:
         with eager_semantics(), _no_logged_tracebacks(), redirect_stderr(stderr):
-            return torch.export.export(module, args, keywords, strict=False)
+            return torch.export.export(
+                module, args, keywords, dynamic_shapes=dynamic_shapes, strict=False
+            )
     except ShardingError as error:
         raise ShardingError(f"cannot trace {name}: {error}") from error
     except Exception as error:  # the module's own code may raise anything

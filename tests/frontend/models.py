@@ -42,6 +42,37 @@ def small_config(name, *, dropout=True):
     return config
 
 
+_DECODER = {**_TEXT, **_TOKENS, "num_key_value_heads": 2, "head_dim": 8, "num_hidden_layers": 4}
+_DEEP = {
+    "llama": ("LlamaConfig", {**_DECODER, "num_hidden_layers": 3}),
+    "bert": ("BertConfig", {**_SMALL["bert"][1], "num_hidden_layers": 3}),
+    "t5": ("T5Config", {**_SMALL["t5"][1], "num_layers": 3}),
+    "resnet": ("ResNetConfig", {**_SMALL["resnet"][1], "depths": [1, 3]}),
+    "alternating windows": ("Gemma2Config", {**_DECODER, "sliding_window": 4}),
+    "dense then sparse": (
+        "Qwen3MoeConfig",
+        {**_DECODER, "mlp_only_layers": [0, 1], "num_experts": 8, "moe_intermediate_size": 16},
+    ),
+    "per-layer scales": (
+        "GPT2Config",
+        {**_SMALL["gpt2"][1], "n_layer": 3, "scale_attn_by_inverse_layer_idx": True},
+    ),
+}
+
+
+def deep_config(name):
+    """One with enough layers for some to repeat."""
+    kind, options = _DEEP[name]
+    return getattr(transformers, kind)(**options)
+
+
+def contents(graph):
+    """All of a graph, in order, as lines that tell 1 from 1.0."""
+    tables = graph.values, graph.aliases, graph.outputs, graph.updates
+    items = [item for table in tables for item in table.items()]
+    return [repr(each) for each in (graph.name, graph.loss, *graph.nodes, *items)]
+
+
 def llama_8b_config():
     return transformers.LlamaConfig(
         hidden_size=4096,

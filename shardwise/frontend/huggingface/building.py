@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from copy import deepcopy
 from functools import partial
 from inspect import signature
+from operator import index
 from os import PathLike, fspath
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,11 +16,11 @@ from typing import Any
 
 from shardwise import dtypes
 from shardwise.errors import ShardingError
-from shardwise.frontend.modules import summary, trace
-from shardwise.graph.graph import Graph
+from shardwise.frontend.modules import summary
 
 DEFAULT_BATCH = 8
 DEFAULT_SEQ = 512
+_SIZE_LIMIT = 2**28
 _DEFAULT_IMAGE_SIZE = 224
 _DEFAULT_SAMPLES = 16000
 # For a config that names no class: the first of these that has one for it.
@@ -35,33 +36,6 @@ _LABEL_PER_TOKEN = ("ForCausalLM", "LMHeadModel", "ForMaskedLM", "ForConditional
 _LABEL_PER_EXAMPLE = ("ForSequenceClassification", "ForImageClassification")
 
 
-def from_config(
-    config: Any,
-    *,
-    batch: int | None = None,
-    seq: int | None = None,
-    dtype: str | None = None,
-    train: bool = False,
-) -> Graph:
-    """The graph of a Hugging Face model, built on the meta device.
-
-    `config` is a config object, a folder, a config.json or a hub name. With `train`, dropout is
-    on and the graph ends in the model's own loss.
-    """
-    if isinstance(config, str | PathLike):
-        config = load_config(config)  # first, so that a missing extra is named as `hf`
-    import torch
-
-    with torch.device("meta"):
-        # Moved too, as `torch.Tensor(size)` ignores the default device.
-        model = build_model(config, dtype=dtype, train=train).to("meta")
-        inputs = example_inputs(model, batch=batch, seq=seq, labels=train)
-    with _quiet():
-        graph = trace(model, (), inputs).graph
-    graph.metadata["tp_plan"] = tensor_parallel_plan(model)
-    return graph
-
-
 def load_config(name: str | PathLike[str]) -> Any:
     """Read a config from a folder, a JSON file or the hub. Its repository's code is never run."""
     import transformers
@@ -70,7 +44,7 @@ def load_config(name: str | PathLike[str]) -> Any:
     if Path(name).is_dir() and not Path(name, "config.json").is_file():
         raise ShardingError(f"{name}: the folder has no config.json")
     try:
-        with _quiet(), _in_plain_utf8(name) as readable:
+        with quiet(), _in_plain_utf8(name) as readable:
             return transformers.AutoConfig.from_pretrained(readable, trust_remote_code=False)
     except Exception as error:  # each config class has checks of its own
         if "trust_remote_code" in str(error):
@@ -113,7 +87,7 @@ def build_model(config: Any, *, dtype: str | None = None, train: bool = False) -
     default = stated or config.dtype or torch.float32
     chosen = getattr(torch, dtypes.canonical(dtype)) if dtype else default
     try:
-        with _quiet():
+        with quiet():
             model = _with_shipped_kernels(model_class, config, chosen)
     except ModuleNotFoundError:
         raise
@@ -166,9 +140,7 @@ def example_inputs(
     """Random keyword arguments for a model. With `labels`, those that make it give its loss."""
     import torch
 
-    for name, size in (("batch", batch), ("seq", seq)):
-        if size is not None and not 1 <= size < 2**28:
-            raise ShardingError(f"{name} is {size}, but it must be at least 1 and below 2**28")
+    check_sizes({"batch": batch, "seq": seq})
     config, text, kind = model.config, text_config(model.config), model.main_input_name
     batch = batch or DEFAULT_BATCH
     positions = getattr(text, "max_target_positions", None)
@@ -198,6 +170,12 @@ def example_inputs(
     return inputs
 
 
+def check_sizes(sizes: Mapping[str, int | None]) -> None:
+    for name, size in sizes.items():
+        if size is not None and not 1 <= index(size) < _SIZE_LIMIT:
+            raise ShardingError(f"{name} is {size}, but it must be at least 1 and below 2**28")
+
+
 def _signal_shape(model: Any, seq: int | None) -> tuple[int, ...]:
     """The shape of one image or sound."""
     config = model.config
@@ -225,7 +203,7 @@ def tensor_parallel_plan(model: Any) -> dict[str, str]:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """Hide transformers' advice on weights and generation, which a plan has no use for."""
     from transformers.utils import logging
 

@@ -1,0 +1,139 @@
+"""Imports a Hugging Face config, for one batch and sequence size or for many."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from copy import deepcopy
+from functools import partial
+from os import PathLike, fspath
+from typing import TYPE_CHECKING, Any
+
+from shardwise.frontend.cache import store
+from shardwise.frontend.cache.keys import key_of
+from shardwise.frontend.huggingface import building
+from shardwise.frontend.symbolic.sizes import BATCH, NO_SIZE, SEQ, Domain, Sizes
+from shardwise.frontend.symbolic.trace import Trace
+from shardwise.graph.graph import Graph
+
+if TYPE_CHECKING:
+    from shardwise.frontend.symbolic.tracing import Example
+
+_Given = Mapping[str, int | None]  # the sizes by name; None asks for the default
+_KEYED_PACKAGES = ("torch", "transformers")
+
+
+def from_config(
+    config: Any,
+    *,
+    batch: int | None = None,
+    seq: int | None = None,
+    dtype: str | None = None,
+    train: bool = False,
+    cache: bool = False,
+) -> Graph:
+    """The graph of a Hugging Face model, built on the meta device.
+
+    `config` is a config object, a folder, a config.json or a hub name. With `train`, dropout is
+    on and the graph ends in the model's own loss. With `cache`, the import of a path or a name is
+    kept in the user's cache folder, for other batch and sequence sizes too.
+    """
+    model = SymbolicModel(config, dtype=dtype, train=train, cache=cache)
+    return model._graph({BATCH: batch, SEQ: seq}, is_last=True)
+
+
+class SymbolicModel:
+    """A Hugging Face model whose batch and sequence sizes are left open.
+
+    The arguments are those of `from_config`. The model is traced when a graph is first asked for,
+    and again only for sizes at which its code takes other branches.
+    """
+
+    def __init__(
+        self, config: Any, *, dtype: str | None = None, train: bool = False, cache: bool = False
+    ) -> None:
+        self._name = fspath(config) if isinstance(config, str | PathLike) else None
+        self._config = deepcopy(config) if self._name is None else None
+        self._dtype, self._train = dtype, train
+        self._uses_cache = cache
+        self._key = self._current_key()
+        self._traces: list[tuple[Domain, Trace]] = []
+
+    def graph(self, *, batch: int | None = None, seq: int | None = None) -> Graph:
+        """The graph that `from_config` gives for these sizes."""
+        return self._graph({BATCH: batch, SEQ: seq}, is_last=False)
+
+    def _graph(self, given: _Given, is_last: bool) -> Graph:
+        building.check_sizes(given)
+        given = {name: size and int(size) for name, size in given.items()}  # from NumPy's, say
+        for domain, trace in self._traces:
+            if sizes := domain.resolve(given):
+                return trace.graph(sizes)
+        if self._key and (stored := store.find(self._key, given)):
+            self._traces.append(stored)
+            return self._graph(given, is_last)
+        if self._name is not None and self._config is None:
+            self._load(self._name)  # before PyTorch, so that a missing extra is named as `hf`
+        with building.quiet():
+            return self._traced(given, is_last)
+
+    def _current_key(self) -> str | None:
+        from shardwise.registry import OPS
+
+        if self._name is None or not self._uses_cache:
+            return None
+        return key_of(self._name, self._dtype, self._train, OPS)
+
+    def _load(self, name: str) -> None:
+        self._config = building.load_config(name)
+        # The hub's config has only now been fetched, and a file may have changed meanwhile.
+        key = self._current_key()
+        self._key = key if self._key in (None, key) else None
+
+    def _traced(self, given: _Given, is_last: bool) -> Graph:
+        from shardwise.frontend.symbolic.tracing import generalised, trace_fixed
+
+        rebuild = partial(self._example, given)
+        example = rebuild()
+        program, graph = trace_fixed(example, rebuild)
+        graph.metadata["tp_plan"] = tp_plan = building.tensor_parallel_plan(example.model)
+        key = self._key if self._key and _is_keyed(example.model) and store.is_writable() else None
+        if key or not is_last:
+            axes, defaults = self._open_sizes(example.model)
+            sizes = {name: size or defaults[name] for name, size in given.items()}
+            trace = Trace(graph.name, dict(tp_plan), program)
+            trace, guards = generalised(trace, graph, sizes, axes, rebuild)
+            self._traces.append((Domain(guards, defaults), trace))
+            if key:
+                store.keep(key, *self._traces[-1])
+        return graph
+
+    def _example(self, given: _Given) -> Example:
+        import torch
+
+        from shardwise.frontend.symbolic.tracing import Example
+
+        with torch.device("meta"):
+            model = building.build_model(self._config, dtype=self._dtype, train=self._train)
+            model = model.to("meta")  # as `torch.Tensor(size)` ignores the default device
+            return Example(model, building.example_inputs(model, labels=self._train, **given))
+
+    def _open_sizes(self, model: Any) -> tuple[dict[str, dict[int, str]], Sizes]:
+        """The axes that `batch` and `seq` set in each input, and the defaults of the two."""
+        import torch
+
+        with torch.device("meta"):
+            usual = building.example_inputs(model, labels=self._train)
+        axes = {name: {0: BATCH} for name in usual}
+        lengths = set()
+        for name, x in usual.items():
+            if name == "input_values" or (x.ndim == 2 and not x.is_floating_point()):
+                axes[name][1] = SEQ
+                lengths.add(x.shape[1])
+        seq = lengths.pop() if len(lengths) == 1 else NO_SIZE
+        return axes, {BATCH: building.DEFAULT_BATCH, SEQ: seq}
+
+
+def _is_keyed(model: Any) -> bool:
+    """Whether the cache's key covers the model's code, as it would not a backbone from timm."""
+    packages = {type(module).__module__.partition(".")[0] for module in model.modules()}
+    return packages.issubset(_KEYED_PACKAGES)
