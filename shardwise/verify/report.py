@@ -50,6 +50,7 @@ class OpReport:
     faults: list[Fault] = field(default_factory=list)
     accepted_waste: list[str] = field(default_factory=list)  # the reasons that were seen to apply
     unexplained_waste: list[Waste] = field(default_factory=list)  # one of each kind
+    notes: list[str] = field(default_factory=list)  # what could not be checked, and why
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,7 @@ class Report:
             "\n".join(_table(checked)) if checked else "",
             "\n".join(_accepted(checked)),
             "\n".join(_unexplained(checked)),
+            "\n".join(_notes(checked)),
             *map(str, self.faults),
             "\n".join(self._summary(checked)),
         ]
@@ -116,6 +118,12 @@ def _unexplained(ops: Sequence[OpReport]) -> Iterator[str]:
         yield f"  {waste.call}"
         yield f"    answer    {waste.answer}"
         yield f"    as given  -> {waste.outputs}"
+
+
+def _notes(ops: Sequence[OpReport]) -> Iterator[str]:
+    if any(op.notes for op in ops):
+        yield "Not checked:"
+    yield from (f"  {op.op}: {note}" for op in ops for note in op.notes)
 
 
 def _some(names: Iterable[str]) -> str:

@@ -14,7 +14,13 @@ from shardwise.engine import Op, Result
 from shardwise.errors import ShardingError
 from shardwise.sim.reference import NoValues
 from shardwise.verify.calls.cases import LINES, SQUARE, Case, Effort, forward_cases, reverse_cases
-from shardwise.verify.calls.examples import ONE_DEVICE, Resizing, make_example, sample_count
+from shardwise.verify.calls.examples import (
+    ONE_DEVICE,
+    Resizing,
+    made_up_for,
+    make_example,
+    sample_count,
+)
 from shardwise.verify.calls.layouts import on_mesh
 from shardwise.verify.calls.shrink import shrink
 from shardwise.verify.checks.text import answer_text, call_text
@@ -77,6 +83,11 @@ class Verifier:
         except ShardingError as error:
             self._blame_reference(str(error))
             return
+        refused = made_up_for(self._op.forward or self._op).refused
+        if refused and not count:
+            self._blame_reference(f"the made-up call {refused[0]}. Give the reference `samples`")
+        elif not self._op.forward:
+            self._report.notes += [f"the made-up call {call}" for call in refused]
         for sample in range(count):
             try:
                 trial = self._trial(sample)

@@ -1,37 +1,29 @@
-"""Ops that use each part of the notation, with what they compute."""
-
-from typing import NamedTuple
+"""Ops that use each part of the notation, with what they compute. They have no samples."""
 
 import numpy as np
 
-from shardwise.sim.reference import indices, reference, sample, uniform
+from shardwise.sim.reference import indices, reference, uniform
 from tests.generator.project import entry
 
-
-class Declared(NamedTuple):
-    yaml: str
-    samples: list
+DECLARED = {}  # the YAML of each op
 
 
-DECLARED = {}
-
-
-def op(name, args, output, rule, *samples, saved=None, grads="", values=None, more=""):
+def op(name, args, output, rule, *, saved=None, grads="", values=None):
     """Declares the function, and with `saved` and `grads` the signature of its backward op."""
 
     def tensors(names, lists=("xs", "outs")):
         types = ["Tensor[]" if n.removesuffix("_grad") in lists else "Tensor" for n in names]
         return ", ".join(f"{kind}({name})" for kind, name in zip(types, names))
 
-    text = entry(name, f"({args})", tensors(output.split()), rule, more)
+    text = entry(name, f"({args})", tensors(output.split()), rule)
     if saved:
         text += (
             f"  backward : {name}_grad\n- backward_op : {name}_grad\n"
             f"  forward : {name} ({args}) -> {tensors(output.split())}\n  args : ({saved})\n"
             f"  output : {tensors([f'{each}_grad' for each in grads.split()])}\n"
         )
-    DECLARED[name] = Declared(text, samples)
-    return reference(name, samples=samples, values=values)
+    DECLARED[name] = text
+    return reference(name, values=values)
 
 
 @op(
@@ -39,8 +31,6 @@ def op(name, args, output, rule, *samples, saved=None, grads="", values=None, mo
     "Tensor x, int axis, bool keepdim",
     "out",
     "a* n[axis] b* -> a* 1?keepdim b*; sum n; linear x",
-    sample((3, 4, 2), 1, True),
-    sample((4, 3), -2, False),
     saved="Tensor x, Tensor out_grad, int axis, bool keepdim",
     grads="x",
 )
@@ -58,8 +48,6 @@ def sum_along_grad(x, out_grad, axis, keepdim):
     "Tensor x, Tensor scale, int axis",
     "out mean",
     "a* b*[axis], (b*) -> a* b*, (a*); whole b",
-    sample((4, 2, 3), (3,), -1),
-    sample((2, 3), (6,), 0),
 )
 def centre_from(x, scale, axis):
     mean = x.reshape(-1, scale.size).mean(1)
@@ -71,7 +59,6 @@ def centre_from(x, scale, axis):
     "Tensor x, Tensor residual, Tensor weight",
     "out total rstd",
     "b* d, b* d, d -> b* d, b* d, b*; whole d",
-    sample((2, 3, 4), (2, 3, 4), (4,)),
     saved="Tensor total, Tensor weight, Tensor rstd, Tensor out_grad, Tensor total_grad",
     grads="x residual weight",
 )
@@ -97,9 +84,6 @@ def _scaled(w, scales):
     "Tensor x, Tensor w, Tensor scales",
     "out",
     "m (k 2), (n 2) (k 2), n k -> m (n 2); sum k; short n k; linear x; linear w",
-    sample((3, 8), (4, 8), (2, 4)),
-    sample((2, 4), (7, 4), (4, 2)),
-    sample((2, 3), (4, 3), (2, 2)),
     saved="Tensor x, Tensor w, Tensor scales, Tensor out_grad",
     grads="x w",
 )
@@ -117,7 +101,6 @@ def block_matmul_grad(x, w, scales, out_grad):
     "Tensor x, Tensor w, Tensor label",
     "loss lse",
     "t d, v d, t -> (), t; sum t; whole v d",
-    sample((5, 3), (4, 3), (5,)),
     saved="Tensor x, Tensor w, Tensor label, Tensor lse, Tensor loss_grad",
     grads="x w",
     values={"label": indices(lambda call: len(call.w))},
@@ -145,7 +128,6 @@ def _states(u, decay, b):
     "Tensor u, Tensor decay, Tensor b, Tensor c",
     "out last",
     "i d t, d n, i n t, i n t -> i d t, i d n; whole t; sum n",
-    sample((2, 3, 3), (3, 4), (2, 4, 3), (2, 4, 3)),
     saved="Tensor u, Tensor decay, Tensor b, Tensor c, Tensor out_grad",
     grads="u decay b c",
     values={"decay": uniform(0, 1)},
@@ -173,7 +155,6 @@ def state_scan_grad(u, decay, b, c, out_grad):
     "Tensor x, Tensor expert",
     "out order",
     "t h, t k -> (t k) h, (t k); independent order of h; whole k; linear x; dtype order int64",
-    sample((4, 3), (4, 2)),
     saved="Tensor expert, Tensor out_grad",
     grads="x",
     values={"expert": indices(lambda call: 5)},
@@ -192,7 +173,6 @@ def dispatch_grad(expert, out_grad):
     "Tensor x, Tensor y",
     "dot total",
     "m k, m -> m, (); sum k m; independent total of k",
-    sample((4, 3), (4,)),
     saved="Tensor x, Tensor y, Tensor dot_grad, Tensor total_grad",
     grads="x y",
 )
@@ -210,7 +190,6 @@ def dot_and_total_grad(x, y, dot_grad, total_grad):
     "Tensor[] xs, int axis",
     "out",
     "a* n[axis] b* -> a* n b*; each n; linear xs",
-    sample([(4, 1), (4, 3)], -1),
     saved="Tensor[] xs, Tensor out_grad, int axis",
     grads="xs",
 )
@@ -228,7 +207,6 @@ def join_grad(xs, out_grad, axis):
     "Tensor[] xs, int axis",
     "out",
     "a* b* -> a* xs[axis] b*; linear xs",
-    sample([(4, 3), (4, 3)], -2),
     saved="Tensor out_grad, int axis",
     grads="xs",
 )
@@ -241,7 +219,7 @@ def pile_grad(out_grad, axis):
     return list(np.moveaxis(out_grad, axis, 0))
 
 
-@op("rows", "Tensor x", "outs", "outs d -> d; linear x", sample((2, 4)))
+@op("rows", "Tensor x", "outs", "outs d -> d; linear x")
 def rows(x):
     return list(x)
 
@@ -251,7 +229,6 @@ def rows(x):
     "Tensor[] xs, Tensor by",
     "outs",
     "a*, () -> a*; each a",
-    sample([(4,), (3, 2)], ()),
     saved="Tensor[] xs, Tensor by, Tensor[] outs_grad",
     grads="xs by",
 )
@@ -264,6 +241,6 @@ def scale_each_grad(xs, by, outs_grad):
     return [grad * by for grad in outs_grad], sum((x * g).sum() for x, g in zip(xs, outs_grad))
 
 
-@op("sum_each", "Tensor[] xs", "outs", "a* -> (); each a; sum a", sample([(4,), (3, 2)]))
+@op("sum_each", "Tensor[] xs", "outs", "a* -> (); each a; sum a")
 def sum_each(xs):
     return [x.sum() for x in xs]

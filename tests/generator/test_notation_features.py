@@ -10,7 +10,7 @@ import pytest
 from shardwise import Mesh, ShardingError
 from shardwise import registry as built_in_registry
 from shardwise.engine.notation import notation_of, notation_op
-from shardwise.verify import assert_verified
+from shardwise.verify import verify_ops
 from tests.generator.notation_ops import DECLARED
 from tests.generator.project import REPOSITORY, Project, entry
 
@@ -20,7 +20,7 @@ spec = Mesh(dp=2, tp=2).parse
 @pytest.fixture(scope="module")
 def registry(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("notation"))
-    project.generate("".join(declared.yaml for declared in DECLARED.values()))
+    project.generate("".join(DECLARED.values()))
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(project.root)
         return project.load("registry")
@@ -29,7 +29,9 @@ def registry(tmp_path_factory):
 @pytest.mark.parametrize("name", DECLARED)
 def test_sound_by_computation(registry, name):
     op = registry.get(name)
-    assert_verified(*filter(None, [op, op.backward]))
+    report = verify_ops(filter(None, [op, op.backward]))
+    assert not report.faults, report
+    assert all(each.samples >= 2 and not each.notes for each in report.ops), report
 
 
 # fmt: off
@@ -113,9 +115,9 @@ def test_faulty_notation(project, rule, words):
 
 
 def test_a_backward_op_is_told_what_it_lacks(project):
-    broadcasting = DECLARED["add_rms_norm"].yaml.replace("b*", "...")
+    broadcasting = DECLARED["add_rms_norm"].replace("b*", "...")
     assert "or write b* for a `...` that is never broadcast" in project.errors(broadcasting)
-    blind = DECLARED["join"].yaml.replace("Tensor out_grad, int axis", "Tensor out_grad")
+    blind = DECLARED["join"].replace("Tensor out_grad, int axis", "Tensor out_grad")
     assert "needs axis to find the axes" in project.errors(blind)
 
 

@@ -1,6 +1,7 @@
 """Turns sample calls into examples: calls with values, and what one device computes from them."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -10,6 +11,7 @@ import numpy as np
 from shardwise import dtypes
 from shardwise.engine import Op, Result, roles_of
 from shardwise.engine.bind.arguments import Signature
+from shardwise.engine.notation import notation_of
 from shardwise.errors import ShardingError
 from shardwise.mesh import Mesh
 from shardwise.sim.arrays import Array, numpy_type
@@ -18,6 +20,7 @@ from shardwise.sim.ops import reference_of, run_whole
 from shardwise.sim.reference import NoValues, takes_noise
 from shardwise.sim.samples import Sample, SampleTensor, Values, default_values, fixed, integers
 from shardwise.spec import TensorSpec
+from shardwise.verify.calls.made_up import MadeUp, made_up
 
 __all__ = ["Example", "examples"]
 
@@ -47,7 +50,34 @@ def examples(op: Op, seed: int = 0) -> list[Example]:
 
 def sample_count(op: Op) -> int:
     """A backward op's own samples come first, and then its forward op's."""
-    return len(reference_of(op).samples) + (sample_count(op.forward) if op.forward else 0)
+    return len(samples_of(op)) + (sample_count(op.forward) if op.forward else 0)
+
+
+def samples_of(op: Op) -> Sequence[Sample]:
+    """Those of the op's reference; if it has none, calls that are made up from its notation."""
+    return reference_of(op).samples or made_up_for(op).samples
+
+
+def made_up_for(op: Op) -> MadeUp:
+    declared = reference_of(op)
+    return MadeUp([], []) if declared.samples or op.forward else _made_up(op, declared.function)
+
+
+@lru_cache(maxsize=64)
+def _made_up(op: Op, function: object) -> MadeUp:
+    """`function` is only a key, as a reference may be declared again."""
+
+    def refusal(sample: Sample) -> str | None:
+        try:
+            example = _from_sample(op, sample, seeded(op.name), (), False)
+        except Exception as error:  # the reference is the user's code
+            return f"raises {type(error).__name__}: {error}"
+        outputs = labelled(example.named_outputs.items()).values()
+        has_nan = any(np.any(a != a) for a in outputs if not isinstance(a, NoValues))
+        return "gives NaN" if has_nan else None
+
+    notation = notation_of(op.kernel)
+    return made_up(op, notation, reference_of(op).values, refusal) if notation else MadeUp([], [])
 
 
 def make_example(
@@ -58,13 +88,13 @@ def make_example(
     With `ties`, real tensors that may hold any numbers get only -1, 0 and 1.
     """
     rng = seeded(seed, op.name, index)
-    own = reference_of(op).samples
+    own = samples_of(op)
     if index < len(own):
         is_skipped = op.forward and not own[index].differentiable
         return None if is_skipped else _from_sample(op, own[index], rng, resizing, ties)
     assert op.forward is not None
     index -= len(own)
-    inherited = reference_of(op.forward).samples
+    inherited = samples_of(op.forward)
     if index < len(inherited) and not inherited[index].differentiable:
         return None
     forward = make_example(op.forward, index, seed, resizing, ties)
