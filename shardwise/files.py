@@ -72,8 +72,7 @@ def reading(path: FilePath, kind: str, version: int) -> Iterator[dict[str, Any]]
         document = json.loads(Path(path).read_bytes())
     except json.JSONDecodeError as error:
         raise ShardingError(
-            f"{name}:{error.lineno}: not a saved {kind}, which is JSON: "
-            f"{not_json_because(error.doc) or error.msg}"
+            f"{name}:{error.lineno}: not a saved {kind}, which is JSON: {json_problem(error)}"
         ) from None
     except (ValueError, RecursionError):
         raise ShardingError(f"{name}: not a saved {kind}, which is JSON text") from None
@@ -106,6 +105,16 @@ def not_json_because(text: str) -> str:
     if start.startswith(("//", "/*")):
         return "it starts with a comment, and JSON has none; remove that"
     return "" if start else "it is empty"
+
+
+def json_problem(error: json.JSONDecodeError) -> str:
+    """The cause, in the terms of someone who has edited the file."""
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if rest.startswith(("//", "/*", "#")) and before:
+        return "JSON has no comments; remove this one"
+    if rest.startswith(("}", "]")) and before.endswith(","):
+        return f"remove the comma before the {rest[0]}"
+    return not_json_because(error.doc) or error.msg
 
 
 def typed(value: Any, kind: type, what: str) -> Any:

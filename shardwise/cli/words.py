@@ -29,6 +29,8 @@ def read_call(schema: Schema, words: Sequence[str], mesh: Mesh, reverse: bool) -
             hint = (
                 " An output needs --reverse." if name in outputs else did_you_mean(name, declared)
             )
+            if not hint and text.isdecimal():
+                hint = f' If it is a mesh axis, use quotes: --mesh "{mesh} {name}={text}".'
             known = ", ".join(declared)
             raise TypeError(f"{schema.name}: {name!r} is not one of its arguments ({known}).{hint}")
         if name in texts:

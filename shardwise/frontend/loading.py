@@ -12,7 +12,7 @@ from pathlib import Path
 
 from shardwise.dtypes import canonical
 from shardwise.errors import ShardingError
-from shardwise.files import not_json_because
+from shardwise.files import json_problem, not_json_because
 from shardwise.frontend.archive import DAMAGE, read_archive
 from shardwise.frontend.huggingface import DEFAULT_BATCH, from_config
 from shardwise.frontend.lowering import lower
@@ -49,7 +49,8 @@ def model_kind(model: str | PathLike[str]) -> str:
     try:
         document = json.loads(path.read_bytes())
     except json.JSONDecodeError as error:
-        raise ShardingError(f"{name}:{error.lineno}: this is not JSON: {error.msg}") from None
+        problem = json_problem(error)
+        raise ShardingError(f"{name}:{error.lineno}: this is not JSON: {problem}") from None
     except (ValueError, RecursionError) as error:
         raise ShardingError(f"{name}: this is not JSON: {error}") from None
     if document.get("format") == "shardwise-plan":

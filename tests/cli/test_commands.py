@@ -110,6 +110,7 @@ def test_ways_to_give_arguments(shardwise, words, line):
         ("init -", "standard input or output"),
         ("plan - --mesh a=2", "standard input or output"),
         ("plan m --mesh dp=2 tp=4", "in quotes"),
+        ("infer relu [4] --mesh dp=2 tp=4", 'use quotes: --mesh "dp=2 tp=4"'),
         ("plan m --seq 8.192", "like 8192 or 8k"),
         ("ops --package nowhere", "cannot import the package nowhere"),
         ("ops --package .", "it has no registry.py"),

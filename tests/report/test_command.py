@@ -98,6 +98,8 @@ def test_the_number_in_the_report_is_what_why_takes(plan):
         (f"{USUAL} --json - --html -", "takes one thing"),
         (f"{USUAL} --json - --mesh dp=1,tp=8", "takes one thing"),
         (f"{USUAL} --html .", "this is a folder"),
+        (f"{USUAL} --json plans/", "this is a folder"),
+        (f"{USUAL} --bandwidth 400Gbit", "for a rate, write Gbit/s"),
     ],
 )
 def test_bad_input_is_one_message_and_writes_nothing(plan, line, message):
@@ -124,11 +126,18 @@ def test_a_layout_as_people_write_it(plan):
     assert plan(USUAL)[0] == 0
     Path("layout.yaml").write_text(f"```yaml\n{LAYOUT}```")
     assert "Markdown fence" in plan(USUAL)[2]
+    Path("layout.yaml").write_text("version: 1\ninputs:\n\t'*': replicated")
+    assert "not tabs" in plan(USUAL)[2]
 
 
-def test_broken_json_is_blamed_on_its_line(plan):
-    Path("config.json").write_text('{\n"model_type": "llama",\n}')
-    assert "config.json:3: this is not JSON" in plan("config.json --mesh dp=2")[2]
+@pytest.mark.parametrize(
+    ("rest", "cause"), [("}", "comma"), ('"a": [1, ]}', "comma"), ('// b\n"a": 1}', "comments")]
+)
+def test_broken_json_is_blamed_on_its_line(plan, rest, cause):
+    Path("config.json").write_text('{\n"model_type": "llama",\n' + rest)
+    error = plan("config.json --mesh dp=2")[2]
+    assert "this is not JSON" in error and cause in error
+    assert "config.json:3:" in error or sys.version_info >= (3, 13)  # which points at the comma
 
 
 def test_a_saved_graph_needs_no_extra_and_a_config_names_its_extra(plan, tmp_path):

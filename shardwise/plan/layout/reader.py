@@ -85,6 +85,7 @@ def _read_yaml(text: str, name: str) -> Any:
         about_alias = "alias" in f"{error.context} {error.problem}"
         hint = "; put a pattern that starts with * in quotes" if about_alias else ""
         hint = "; remove the Markdown fence" if "'`'" in str(error.problem) else hint
+        hint = "; YAML takes spaces here, not tabs" if r"'\t'" in str(error.problem) else hint
         raise ShardingError(f"{name}:{line}: not valid YAML: {error.problem}{hint}") from None
     except (yaml.YAMLError, RecursionError):
         raise ShardingError(f"{name}: not a layout, which is YAML text") from None

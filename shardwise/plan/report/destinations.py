@@ -36,7 +36,7 @@ def check_destinations(written: Sequence[str | None], read: Sequence[str | None]
     taken = {os.path.realpath(path): "an input" for path in inputs if path.is_file()}
     for name in filter(None, written):
         path = Path(os.path.realpath(name))
-        if path.is_dir():
+        if path.is_dir() or name.endswith(("/", os.sep)):
             raise ShardingError(f"{name}: this is a folder; give a file's name")
         if not path.parent.is_dir():
             raise ShardingError(f"{name}: its folder does not exist; make it first")

@@ -11,7 +11,7 @@ from shardwise.resharding import Link
 
 _TIMES = {"s": 1, "ms": 1e-3, "us": 1e-6, "\N{GREEK SMALL LETTER MU}s": 1e-6, "ns": 1e-9, "min": 60}
 _DATA = re.compile(r"(?:([kmgt])(i)?)?(b|bits?|bytes?)?", re.IGNORECASE)
-_PER_SECOND = re.compile(r"(.*)(?:/s|/sec|ps)", re.IGNORECASE)
+_PER_SECOND = re.compile(r"(.*)(?:/s|/sec|/second|ps)", re.IGNORECASE)
 _QUANTITY = re.compile(r"\s*((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(\D*)")
 _COMMA_IN_NUMBER = re.compile(r"(?<![\w.])\d+,\d+")
 
@@ -127,6 +127,8 @@ def _rate_unit(name: str) -> float:
         return scale / 8
     if found and base == "B" and not name.endswith("BPS"):
         return scale
+    if len(base) > 1:
+        raise ValueError(f" {name} is an amount; for a rate, write {name}/s.")
     raise ValueError(f" {name} may be bits or bytes a second; write it like Gbit/s or GB/s.")
 
 
