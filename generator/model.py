@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from shardwise.engine import Kernel
 from shardwise.schema import Schema
 
 from .diagnostics import Text
 from .parse.signature import Signature
+
+Prepared = TypeVar("Prepared")
 
 
 @dataclass(frozen=True)
@@ -47,3 +49,11 @@ class BoundOp:
     @property
     def name(self) -> str:
         return self.schema.name
+
+
+@dataclass(frozen=True)
+class Selection(Generic[Prepared]):
+    """What a target's emitter hands to templates."""
+
+    ops: list[Prepared]
+    left_out: dict[str, str]  # the other ops' names, each with the cause

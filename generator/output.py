@@ -143,7 +143,8 @@ def _owned(directory: Path) -> set[str]:
 
 def _check_replaceable(path: Path, owned: set[str]) -> None:
     text = _read(path)
-    is_ours = text is not None and (path.name in owned or text.startswith(HEADER))
+    headers = (HEADER, HEADER.replace("#", "//"))  # the second is C++'s
+    is_ours = text is not None and (path.name in owned or text.startswith(headers))
     if os.path.lexists(path) and not is_ours:
         raise GenerationError(
             f"{path} was not written by shardwise, so it is not replaced and nothing was written. "

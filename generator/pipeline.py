@@ -46,13 +46,16 @@ def generate(
     templates: AnyPath | None = None,
     lenient: bool = False,
     check: bool = False,
+    targets: Sequence[str] = (),
 ) -> Outcome:
     """Write a typed package for the ops in the YAML files, or with `check` only compare it.
 
-    `rules` names importable modules that hold more kernels. Raises `GenerationError`, with every
-    fault of the input, before anything is written.
+    `rules` names importable modules that hold more kernels, and `targets` the other frameworks to
+    write the rules for. Raises `GenerationError`, with every fault of the input, before anything
+    is written.
     """
-    for name, value in (("ops", ops), ("backward", backward), ("rules", rules)):
+    lists = {"ops": ops, "backward": backward, "rules": rules, "targets": targets}
+    for name, value in lists.items():
         if isinstance(value, str | PathLike):
             raise TypeError(f"{name} is {value!r}, but it must be a list, even of one")
     sources, directory = [Path(path) for path in (*ops, *backward)], Path(out)
@@ -60,8 +63,8 @@ def generate(
     bound = analyse(sources, rules, report)
     formatter = Formatter(directory / "__pycache__" / "black.shardwise")
     overrides = None if templates is None else Path(templates)
-    files = with_manifest(render(bound, sources, overrides, formatter))
     warnings, changed, diff = list(report.shown_warnings()), [], ""
+    files = with_manifest(render(bound, sources, overrides, formatter, targets, warnings.append))
     if check:
         diff = differences(directory, files)
     else:

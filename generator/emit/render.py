@@ -1,7 +1,7 @@
 """Renders a package's files. A template named `ops.py.jinja` makes `ops.py`."""
 
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from ..model import BoundOp
 from ..output import HEADER
 from .formatting import Formatter
 from .python import Package, docstring, tuple_of, words
+from .targets import Selections, target_templates
 
 # The repository in a checkout, and the shardwise package once installed.
 HOME = Path(__file__).resolve().parents[2]
@@ -20,10 +21,16 @@ _SUFFIX = ".jinja"
 
 
 def render(
-    ops: Sequence[BoundOp], sources: Sequence[Path], overrides: Path | None, formatter: Formatter
+    ops: Sequence[BoundOp],
+    sources: Sequence[Path],
+    overrides: Path | None,
+    formatter: Formatter,
+    targets: Sequence[str] = (),
+    warn: Callable[[str], None] | None = None,
 ) -> dict[str, str]:
-    """Each file's text, by name."""
-    if overrides is not None and not any(overrides.glob(f"*{_SUFFIX}")):
+    """Each file's text, by name. `warn` is told of the ops that a target leaves out."""
+    patterns = (f"*{_SUFFIX}", f"targets/*{_SUFFIX}")
+    if overrides is not None and not any(any(overrides.glob(pattern)) for pattern in patterns):
         raise GenerationError(
             f"{overrides} holds no template. Name one after its file, like ops.py{_SUFFIX}; "
             f"ours are in {HOME / 'templates'}"
@@ -40,11 +47,16 @@ def render(
     environment.filters |= {"literal": package.literal, "docstring": docstring, "tuple": tuple_of}
     environment.filters |= {"words": words, "imported": package.scope.imported}
     environment.tests["mentioned"] = lambda name, found: package.scope(name) in found
-    environment.globals |= _variables(package, sources)
+    selections = Selections(package)
+    environment.globals |= _variables(package, sources) | {"targets": selections}
     templates = {path.name for folder in directories for path in folder.glob(f"[!.]*.*{_SUFFIX}")}
+    # Of two templates for one file, the user's at the top of their directory comes last, and wins.
+    ordered = [*sorted(target_templates(targets, directories)), *sorted(templates)]
+    if warn:
+        for warning in selections.warnings(targets):
+            warn(warning)
     return {
-        template.removesuffix(_SUFFIX): _rendered(environment, template, formatter)
-        for template in sorted(templates)
+        Path(template).stem: _rendered(environment, template, formatter) for template in ordered
     }
 
 

@@ -28,6 +28,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_list("--rules", "MODULE", "modules with kernels of your own, by name or path")
     parser.add_argument(
+        "--target",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME",
+        help="also write the rules for these: dtensor, jax, paddle, or a target of --templates",
+    )
+    parser.add_argument(
         "--templates", type=path, metavar="DIR", help="templates that override ours by name"
     )
     parser.add_argument(
@@ -53,6 +61,7 @@ def run(options: argparse.Namespace) -> int:
             templates=options.templates,
             lenient=options.lenient,
             check=options.check,
+            targets=options.target,
         )
     except GenerationError as error:
         print(error, file=sys.stderr)  # each line starts with its file, for editors to follow
