@@ -27,6 +27,7 @@ class Entry:
     backward: Text | None
     forward: Text | None
     forward_signature: Signature | None
+    torch_op: Text | None
 
 
 @dataclass(frozen=True)

@@ -49,3 +49,4 @@ class Schema(NamedTuple):
     forward_outputs: tuple[str, ...] = ()
     view: tuple[tuple[str, str], ...] = ()  # (input, output that shares its memory)
     forward_only: bool = False  # it stops gradients on purpose
+    torch_op: str | None = None  # the PyTorch operator: "mine::scores", "aten::sum.dim_IntList"

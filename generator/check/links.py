@@ -12,6 +12,7 @@ from ..parse.signature import Signature, gradient_name, python_name
 def link(entries: Iterable[Entry], report: Report) -> list[LinkedEntry]:
     """The entries in the order written, but with each gradient right after its forward op."""
     by_name = _by_name(entries, report)
+    _check_torch_ops(by_name.values(), report)
     for entry in by_name.values():
         if fault := _backward_fault(entry, by_name):
             report.tolerate(fault)
@@ -48,6 +49,16 @@ def _by_name(entries: Iterable[Entry], report: Report) -> dict[str, Entry]:
             report.tolerate(fault)  # Paddle's legacy files redefine ops, so the later file wins
         by_name[name] = entry
     return by_name
+
+
+def _check_torch_ops(entries: Iterable[Entry], report: Report) -> None:
+    """A call of a PyTorch operator must lead to one op."""
+    first: dict[str, Text] = {}
+    for entry in entries:
+        name, written = entry.schema.torch_op, entry.torch_op
+        if name and written and first.setdefault(name, written) is not written:
+            hint = f"It is also at {first[name].place}. Keep one of the two."
+            report.error(Fault(written, f"two ops have the torch_op {name}", hint))
 
 
 def _backward_fault(entry: Entry, by_name: Mapping[str, Entry]) -> Fault | None:

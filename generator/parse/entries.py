@@ -1,5 +1,6 @@
 """Turns a file's YAML into entries, checking all that one entry can tell."""
 
+import re
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -30,13 +31,14 @@ SECTION_KEYS = {
     "data_transform": ("skip_transform", "support_trans_dtype"),
 }
 COMMON_KEYS = (
-    *("args", "output", "description", "backward", *SECTION_KEYS),
+    *("args", "output", "description", "backward", "torch_op", *SECTION_KEYS),
     *("optional", "intermediate", "no_need_buffer", "inplace", "view", "invoke", "composite"),
     *("interfaces", "traits", "support_dygraph_mode", "support_tensor"),
 )
 ENTRY_KEYS = {"op": ("op", *COMMON_KEYS), "backward_op": ("backward_op", "forward", *COMMON_KEYS)}
 
 _NULLS = ("", "~", "null", "Null", "NULL")
+_TORCH_OP = re.compile(r"([A-Za-z_]\w*)::([A-Za-z_]\w*)(\.[A-Za-z_]\w*)?", re.ASCII)
 _T = TypeVar("_T")
 
 
@@ -117,7 +119,8 @@ class _EntryReader:
         is_backward = self._kind == "backward_op"
         line = self._declared(name, "forward", parse_forward) if is_backward else None
         forward, restated = line or (None, None)
-        schema = self._schema(op_name, signature)
+        torch_op = self._text("torch_op")
+        schema = self._schema(op_name, signature)._replace(torch_op=self._operator(torch_op))
         if restated:
             schema = schema._replace(
                 forward_args=tuple(arg.name for arg in restated.args.values()),
@@ -133,6 +136,7 @@ class _EntryReader:
             backward=self._text("backward"),
             forward=forward,
             forward_signature=restated,
+            torch_op=torch_op,
         )
 
     def _schema(self, name: str, signature: Signature) -> Schema:
@@ -158,6 +162,18 @@ class _EntryReader:
             view=view,
             forward_only=isinstance(traits, Text) and "ForwardOnlyTrait" in traits.value,
         )
+
+    def _operator(self, text: Text | None) -> str | None:
+        """The name that PyTorch gives the operator, which leaves the default overload out."""
+        if text is None:
+            return None
+        if _TORCH_OP.fullmatch(text.value):
+            return text.value.removesuffix(".default")
+        meant = text.value.removeprefix("torch.ops.").replace(".", "::", 1)
+        hint = "Write it like mine::scores, or with an overload, aten::sum.dim_IntList."
+        hint = f"Write {meant}." if _TORCH_OP.fullmatch(meant) else hint
+        self._report.error(Fault(text, f"{quoted(text.value)} is no operator's name", hint))
+        return None
 
     def _add(self, fields: Fields, prefix: str, allowed: Collection[str]) -> None:
         for key in _own_keys(fields):

@@ -35,6 +35,8 @@ def test_valid_files_pass():
         entry(more="forward : f () -> Tensor"),
         entry(more="version : 1"),
         entry("my-op"),
+        entry(more="torch_op : scores"),
+        entry(more="torch_op : mine::a b"),
         "- op : f",
         "- {args : (), output : Tensor}",
         "- version : 2",
