@@ -1,9 +1,11 @@
 """To and from PyTorch's `DeviceMesh` and DTensor placements."""
 
 from collections.abc import Sequence
+from inspect import signature
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 from torch.distributed.tensor.placement_types import _StridedShard
@@ -37,7 +39,43 @@ def to_mesh(mesh: Mesh, device_type: str = "cpu") -> DeviceMesh:
                 f"but the world size is {world_size}"
             )
     ranks = torch.tensor(mesh.device_ids, device="cpu").view(mesh.shape)
-    return DeviceMesh(device_type, ranks, mesh_dim_names=mesh.names)
+    lines = [
+        ranks.movedim(axis, -1).reshape(-1, size).tolist() for axis, size in enumerate(mesh.shape)
+    ]
+    if all(line == sorted(line) for along_axis in lines for line in along_axis):
+        return DeviceMesh(device_type, ranks, mesh_dim_names=mesh.names)
+    # A DeviceMesh's own groups sort their ranks, and DTensor then joins shards in that order.
+    if "sort_ranks" not in signature(dist.new_group).parameters:
+        raise ShardingError(
+            f"PyTorch {torch.__version__} orders shards by rank, so it cannot follow the device "
+            f"ids {list(mesh.device_ids)}; let them rise along each axis, or use PyTorch 2.13"
+        )
+    groups = [
+        {
+            rank: group
+            for line in along_axis
+            for group in [dist.new_group(line, sort_ranks=False)]
+            for rank in line
+        }
+        for along_axis in lines
+    ]
+    if dist.get_rank() not in mesh.device_ids:
+        return DeviceMesh(device_type, ranks, mesh_dim_names=mesh.names, _init_backend=False)
+    own = [by_rank[dist.get_rank()] for by_rank in groups]
+    return DeviceMesh.from_group(own, device_type, ranks, mesh_dim_names=mesh.names)
+
+
+def check_rank_order(device_mesh: DeviceMesh) -> None:
+    """Refuse a mesh on which DTensor takes a shard for another than its coordinates say."""
+    at = device_mesh.get_coordinate()
+    for axis in range(device_mesh.ndim if at and hasattr(device_mesh, "_dim_group_names") else 0):
+        line = device_mesh.mesh[(*at[:axis], slice(None), *at[axis + 1 :])].tolist()
+        if line != dist.get_process_group_ranks(device_mesh.get_group(axis)):
+            raise ShardingError(
+                f"the DeviceMesh has the ranks {line} along an axis, but its process group has "
+                "them in another order, so DTensor would swap their shards; let the ranks rise "
+                "along each axis, or make the mesh with shardwise.exchange.dtensor.to_mesh"
+            )
 
 
 def from_mesh(device_mesh: DeviceMesh) -> Mesh:
@@ -113,6 +151,7 @@ def spec_of(tensor: DTensor) -> TensorSpec:
     """The spec of a DTensor."""
     if not isinstance(tensor, DTensor):
         raise TypeError(f"spec_of takes a DTensor, not a {type(tensor).__name__}")
+    check_rank_order(tensor.device_mesh)
     spec = from_placements(tensor.device_mesh, tensor.placements, tensor.shape, tensor.dtype)
     at = tensor.device_mesh.get_coordinate()
     # `from_local` accepts shards of any size, which placements alone don't reveal.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from functools import reduce
 from typing import Any
 
 from shardwise.errors import ShardingError
@@ -51,11 +52,21 @@ def run_opaque(op: str, attributes: Mapping[str, Any], inputs: Sequence[Any]) ->
         return given
 
     arguments = {name: live(given) for name, given in json.loads(attributes["arguments"]).items()}
-    function = torch.ops
-    for part in op.split("."):
-        function = getattr(function, part)
     with ExitStack() as modes:
         for device_type, dtype in attributes.get("autocast", ()):
             modes.enter_context(torch.autocast(device_type, getattr(torch, dtype)))
-        results = torch.utils._pytree.tree_leaves(function(**arguments))
+        results = torch.utils._pytree.tree_leaves(_function(op)(**arguments))
     return [result for result in results if isinstance(result, torch.Tensor)]
+
+
+def may_be_random(op: str) -> bool:
+    """ATen tags its random ops. Nobody knows about the others."""
+    import torch
+
+    return not op.startswith("aten.") or torch.Tag.nondeterministic_seeded in _function(op).tags
+
+
+def _function(op: str) -> Any:
+    import torch
+
+    return reduce(getattr, op.split("."), torch.ops)

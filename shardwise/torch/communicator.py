@@ -1,7 +1,7 @@
 """Performs resharding steps on `torch.distributed`, each with exactly one collective."""
 
 from collections.abc import Callable, Iterable, Sequence
-from math import prod
+from math import inf, nan, prod
 from typing import Any, ClassVar
 
 import torch
@@ -9,9 +9,10 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor
+from torch.utils._python_dispatch import _disable_current_modes
 
 from shardwise.errors import ShardingError
-from shardwise.exchange.dtensor import from_mesh, spec_of, to_placements
+from shardwise.exchange.dtensor import check_rank_order, from_mesh, spec_of, to_placements
 from shardwise.resharding import Step, StepKind, reshard
 from shardwise.resharding.shards import Block, group_of, neutral_share, overlap
 from shardwise.spec import PartialKind, TensorSpec
@@ -28,6 +29,10 @@ _REDUCE_OPS = {
     PartialKind.ANY: dist.ReduceOp.MAX,
     PartialKind.ALL: dist.ReduceOp.MIN,
 }
+_SIGNS = {PartialKind.MAX: 1, PartialKind.MIN: -1}
+# PyTorch 2.13 renamed these.
+_all_gather = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)
+_reduce_scatter = getattr(dist, "reduce_scatter_single", dist.reduce_scatter_tensor)
 
 
 class Communicator:
@@ -36,6 +41,7 @@ class Communicator:
     def __init__(self, device_mesh: DeviceMesh) -> None:
         self.device_mesh = device_mesh
         self.mesh = from_mesh(device_mesh)
+        check_rank_order(device_mesh)
         if self.mesh.size != dist.get_world_size():
             raise ShardingError(
                 f"the mesh {self.mesh} has {self.mesh.size} devices, but the world size is "
@@ -44,6 +50,9 @@ class Communicator:
         self.position = self.mesh.device_ids.index(dist.get_rank())
         self.device = torch.empty(0, device=device_mesh.device_type).device  # the current one
         self._groups: dict[tuple[str, ...], tuple[Any, list[int]]] = {}
+
+    def __deepcopy__(self, memo: object) -> "Communicator":
+        return self  # process groups cannot be copied
 
     def unwrap(self, tensor: Tensor) -> tuple[Tensor, TensorSpec]:
         """This rank's part of a tensor, and its layout. A plain tensor is whole on every rank."""
@@ -72,6 +81,14 @@ class Communicator:
             shard.to(getattr(torch, spec.dtype)), given.replace(dtype=spec.dtype), spec
         )
 
+    def laid_out(self, tensor: Tensor, spec: TensorSpec) -> DTensor:
+        """A plain tensor or a DTensor in a layout, outside autograd."""
+        return self.wrap(self.shard_of(tensor.detach(), spec), spec)
+
+    def whole(self, tensor: Tensor) -> Tensor:
+        shard, spec = self.unwrap(tensor.detach())
+        return self.move(shard, spec, spec.replicated())
+
     def broadcast(self, tensor: Tensor) -> Tensor:
         """A copy of what the first device has. The others give only a shape and a dtype."""
         copy = torch.empty(tensor.shape, dtype=tensor.dtype, device=self.device)
@@ -84,6 +101,15 @@ class Communicator:
         """Every device's Python value, by position."""
         by_rank = [None] * self.mesh.size
         dist.all_gather_object(by_rank, value)
+        return [by_rank[rank] for rank in self.mesh.device_ids]
+
+    def compare(self, numbers: Sequence[int]) -> list[list[int]]:
+        """Every device's numbers, by position. It is no part of a plan, and no mode observes it."""
+        with _disable_current_modes():
+            own = torch.tensor(numbers, device=self.device)
+            gathered = own.new_empty(self.mesh.size * len(numbers))
+            _all_gather(gathered, own)
+            by_rank = gathered.view(self.mesh.size, -1).tolist()
         return [by_rank[rank] for rank in self.mesh.device_ids]
 
     def move(self, shard: Tensor, source: TensorSpec, target: TensorSpec) -> Tensor:
@@ -99,7 +125,7 @@ class Communicator:
         if all(self.mesh.axes[axis] == 1 for axis in mesh_axes):
             return shard
         group, peers = self._group(mesh_axes)
-        total = shard.clone(memory_format=torch.contiguous_format)
+        total = _prepared(shard, kind, len(peers)).clone(memory_format=torch.contiguous_format)
         dist.all_reduce(total, _REDUCE_OPS[kind], group)
         return _finished(total, kind, len(peers))
 
@@ -111,7 +137,7 @@ class Communicator:
         length = prod(step.before.local_shape())
         received = shard.new_empty(len(peers), length)
         sent = _joined([shard], length, like=shard)
-        dist.all_gather_single(_as_bytes(received), _as_bytes(sent), group)
+        _all_gather(_as_bytes(received), _as_bytes(sent), group)
         result = shard.new_empty(step.after.local_shape(self.position))
         for peer, row in zip(peers, received):
             data = _unpadded(row, step.before.local_shape(peer))
@@ -127,7 +153,7 @@ class Communicator:
             data = _unpadded(row, step.after.local_shape(peer))
             for mine, theirs in _route(step, self.position, peer):
                 data[theirs] = shard[mine]
-        dist.reduce_scatter_single(total, sent.view(-1), _REDUCE_OPS[kind], group)
+        _reduce_scatter(total, _prepared(sent, kind, len(peers)).view(-1), _REDUCE_OPS[kind], group)
         return _finished(_unpadded(total, step.after.local_shape(self.position)), kind, len(peers))
 
     def _all_to_all(self, step: Step, shard: Tensor) -> Tensor:
@@ -207,5 +233,28 @@ def _as_bytes(buffer: Tensor) -> Tensor:
     return buffer.view(-1).view(torch.uint8)
 
 
+def _prepared(shard: Tensor, kind: PartialKind, count: int) -> Tensor:
+    """What the backend reduces in place of floating-point values. `_finished` undoes it.
+
+    An average is divided first, so that its sum cannot overflow. A backend's maximum may drop a
+    NaN, so NaN travels as infinity, and every positive number as the one below it.
+    """
+    if not shard.is_floating_point():
+        return shard
+    if kind is PartialKind.AVG:
+        return shard / count
+    if kind in _SIGNS:
+        signed = shard * _SIGNS[kind]
+        lowered = signed.nextafter(torch.zeros_like(signed)).where(signed > 0, signed)
+        return lowered.masked_fill(shard.isnan(), inf) * _SIGNS[kind]
+    return shard
+
+
 def _finished(total: Tensor, kind: PartialKind, count: int) -> Tensor:
-    return (total / count).to(total.dtype) if kind is PartialKind.AVG else total
+    if not total.is_floating_point():
+        return (total / count).to(total.dtype) if kind is PartialKind.AVG else total
+    if kind in _SIGNS:
+        signed = total * _SIGNS[kind]
+        raised = signed.nextafter(torch.full_like(signed, inf)).where(signed > 0, signed)
+        return raised.masked_fill(signed == inf, nan) * _SIGNS[kind]
+    return total

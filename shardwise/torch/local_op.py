@@ -52,6 +52,10 @@ class LocalOp:
         first = result.outputs[0]
         like = self._like(first) if isinstance(first, TensorSpec) else None
         self._extras = {**call.parameters, "like": like, "needed": needed, "device": device}
+        inputs = result.inputs._asdict().items()
+        self._extras["whole"] = {
+            k: spec.shape for k, spec in inputs if isinstance(spec, TensorSpec)
+        }
         self._is_idle = not self._exchanges and self._has_nothing_to_do(result)
 
     def __call__(

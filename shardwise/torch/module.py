@@ -1,40 +1,32 @@
 """A module that runs its plan."""
 
 import os
-from collections.abc import Mapping, Sequence
-from math import nan
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
+from functools import wraps
+from typing import Any, NoReturn
 
 import torch
-import torch.distributed as dist
 from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor
-from torch.utils._pytree import tree_flatten
 
 from shardwise.errors import ShardingError
-from shardwise.exchange.dtensor import to_mesh
 from shardwise.frontend.huggingface import tensor_parallel_plan
 from shardwise.frontend.loading import HF_LAYOUT, load_layout
+from shardwise.graph.graph import Graph
 from shardwise.mesh import Mesh
-from shardwise.plan import Layout, Plan
+from shardwise.plan import Layout, Plan, make_plan
 from shardwise.resharding import Link
-from shardwise.torch import checkpoint
-from shardwise.torch.autograd import run_plan
+from shardwise.torch import checkpoint, huggingface, optimizers, parts
 from shardwise.torch.communicator import Communicator
-from shardwise.torch.planning import (
-    Planned,
-    agreed,
-    copy_with,
-    plan_call,
-    state_names,
-    without_data,
-)
+from shardwise.torch.copying import plain_copy, sharded_copy
+from shardwise.torch.devices import device_mesh_for
+from shardwise.torch.runner import ORIGINALS, Runner
+from shardwise.torch.seeding import track_random_ops
 
-__all__ = ["ParallelModule", "parallelize"]
-
-_MAX_PLANS = 16
-_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_state_dict_hooks")
+__all__ = ["ParallelModule", "full_module", "parallelize"]
 
 LayoutLike = Layout | str | os.PathLike[str] | None
 
@@ -42,15 +34,42 @@ LayoutLike = Layout | str | os.PathLike[str] | None
 class ParallelModule(nn.Module):  # type: ignore[misc]
     """What `parallelize` returns. It is an instance of the given module's class too."""
 
-    _shardwise: "_Runner"
+    _shardwise: Runner
 
     @property
     def plan(self) -> Plan:
         """The plan of the latest call, or of the example before any."""
-        return self._shardwise.latest.executor.plan
+        return self._shardwise.latest
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return self._shardwise.run(self, args, kwargs)
+        return torch.compiler.disable(self._shardwise.run)(self, args, kwargs)
+
+    @contextmanager
+    def no_sync(self) -> Iterator[None]:
+        """Leave the gradients of the calls in this block unreduced, until a call outside it."""
+        before, self._shardwise.reduces = self._shardwise.reduces, False
+        try:
+            yield
+        finally:
+            self._shardwise.reduces = before
+
+    def __reduce_ex__(self, protocol: object) -> NoReturn:
+        raise ShardingError(
+            "a parallel module holds one rank's shards and its process groups, so it cannot be "
+            "pickled; save its state dict with torch.distributed.checkpoint, or call "
+            "shardwise.torch.full_module(module) on every rank and save what it returns"
+        )
+
+    def __copy__(self) -> "ParallelModule":
+        copy = object.__new__(type(self))
+        copy.__setstate__(self.__getstate__())
+        return copy
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "ParallelModule":
+        copy = memo[id(self)] = object.__new__(type(self))
+        copy.__setstate__(deepcopy(self.__getstate__(), memo))
+        optimizers.watch_steps(copy, self._shardwise.communicator)
+        return copy
 
 
 def parallelize(
@@ -78,17 +97,28 @@ def parallelize(
         raise ShardingError("parallelize: the module's forward is replaced; define it in its class")
     args, kwargs = _as_call(example_inputs)
     communicator = Communicator(
-        mesh if isinstance(mesh, DeviceMesh) else _device_mesh(mesh, module)
+        mesh if isinstance(mesh, DeviceMesh) else device_mesh_for(mesh, module)
     )
-    runner = _Runner(type(module), communicator, layout, links)
-    plan = runner.planned(module, args, kwargs).executor.plan
-    parallel: ParallelModule = _sharded_copy(module, plan, communicator)
-    parallel.__class__ = type(
-        f"Parallel{type(module).__name__}", (ParallelModule, type(module)), {}
-    )
+    runner = Runner(type(module), communicator, _Planner(communicator.mesh, layout, links))
+    plan = runner.plan_example(module, args, kwargs)
+    parallel: ParallelModule = sharded_copy(module, plan, communicator)
+    ORIGINALS.update({parameter: name for name, parameter in module.named_parameters()})
+    parts.add_overrides(parallel, communicator)
+    parallel.__class__ = _parallel_class(type(module))
     parallel._shardwise = runner
     checkpoint.add_hooks(parallel, communicator)
+    optimizers.watch_steps(parallel, communicator)
+    track_random_ops(communicator.device.type)
     return parallel
+
+
+def full_module(module: ParallelModule) -> nn.Module:
+    """A plain copy of a parallel module, with whole tensors on the CPU. All ranks must call it."""
+    if not isinstance(module, ParallelModule):
+        raise TypeError(
+            f"full_module: expected a ParallelModule, but got a {type(module).__name__}"
+        )
+    return plain_copy(module)
 
 
 def _as_call(inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -102,113 +132,27 @@ def _as_call(inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     return (inputs,) if isinstance(inputs, Tensor) else tuple(inputs), {}
 
 
-def _device_mesh(mesh: Mesh, module: nn.Module) -> DeviceMesh:
-    if not dist.is_initialized():
-        if "RANK" not in os.environ:
-            raise ShardingError(
-                "parallelize: there is no process group; start the script with "
-                f"torchrun --nproc-per-node {mesh.size}"
-            )
-        dist.init_process_group()
-    return to_mesh(mesh, next((p.device.type for p in module.parameters() if not p.is_meta), "cpu"))
+def _parallel_class(plain: type[nn.Module]) -> type:
+    """With the plain class's name and signature, by which libraries find their way."""
+
+    @wraps(plain.forward)
+    def forward(self: ParallelModule, *args: Any, **kwargs: Any) -> Any:
+        return ParallelModule.forward(self, *args, **kwargs)
+
+    names = {"__module__": plain.__module__, "__qualname__": plain.__qualname__}
+    members = {**names, "forward": forward, **huggingface.methods_for(plain)}
+    return type(plain.__name__, (ParallelModule, plain), members)
 
 
-def _sharded_copy(module: nn.Module, plan: Plan, communicator: Communicator) -> nn.Module:
-    specs = {id(_state_tensor(module, name)): plan.specs[name] for name in state_names(plan)}
-    on_meta = {name for name in state_names(plan) if _state_tensor(module, name).is_meta}
-    on_meta = communicator.share(on_meta)[0]
-    if unloadable := sorted(on_meta - module.state_dict().keys()):
-        raise ShardingError(
-            f"parallelize: {', '.join(unloadable)} is on the meta device and in no state dict, "
-            "so nothing could give it values; make it on a real device"
-        )
-    without_values = {id(_state_tensor(module, name)) for name in on_meta}
+class _Planner:
+    """Reads the layout when it is first needed, so that a failure reaches every rank."""
 
-    def shard(tensor: Tensor) -> DTensor:
-        spec = specs[id(tensor)]
-        if id(tensor) not in without_values:
-            local = communicator.shard_of(communicator.broadcast(tensor), spec)
-        else:  # NaN, so that nobody trains on it before a checkpoint is loaded
-            shape, unset = spec.local_shape(communicator.position), (
-                nan if tensor.is_floating_point() else 0
-            )
-            local = torch.full(shape, unset, dtype=tensor.dtype, device=communicator.device)
-        return communicator.wrap(local, spec)
+    def __init__(self, mesh: Mesh, layout: LayoutLike, links: Mapping[str, Link] | None) -> None:
+        self._mesh, self._layout, self._links = mesh, layout, links
 
-    return copy_with(module, shard)
-
-
-def _state_tensor(module: nn.Module, name: str) -> Tensor:
-    owner, _, attribute = name.rpartition(".")
-    return getattr(module.get_submodule(owner), attribute)
-
-
-class _Runner:
-    """Keeps a plan for each kind of call that a module has had."""
-
-    latest: Planned
-
-    def __init__(
-        self,
-        module_class: type,
-        communicator: Communicator,
-        layout: LayoutLike,
-        links: Mapping[str, Link] | None,
-    ) -> None:
-        self._class, self._communicator = module_class, communicator
-        self._layout, self._links = layout, links
-        self._plans: dict[object, Planned] = {}
-        self._seed = communicator.share(int(torch.randint(1 << 62, (), device="cpu")))[0]
-
-    def __deepcopy__(self, memo: object) -> "_Runner":
-        return self  # it holds no state of the module, and process groups cannot be copied
-
-    def run(self, module: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        imported, executor, constants = self.planned(module, args, kwargs)
-        state = {name: _state_tensor(module, name) for name in state_names(executor.plan)}
-        self._seed += 1
-        sources = state | constants | imported.inputs(args, kwargs)
-        outputs, updates = run_plan(executor, sources, self._seed)
-        for name, shard in updates.items():
-            held, spec = self._communicator.unwrap(state[name])
-            held.copy_(self._communicator.move(shard, executor.plan.specs[name], spec))
-        return imported.result(outputs)
-
-    def planned(self, module: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Planned:
-        kind = self._kind_of_call(module, args, kwargs)
-        planned = self._plans.get((kind, True))  # a plan that trains serves inference too
-        key = kind, torch.is_grad_enabled()
-        if planned is None and key not in self._plans:
-            if len(self._plans) == _MAX_PLANS:
-                del self._plans[next(iter(self._plans))]
-            self._plans[key] = agreed(self._communicator, lambda: self._plan(module, args, kwargs))
-        self.latest = planned or self._plans[key]
-        return self.latest
-
-    def _plan(self, module: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Planned:
-        template, hollow = without_data(module, self._communicator.device)
-        template.__class__ = self._class
-        for hooks in _HOOKS:  # the parallel module runs these itself
-            getattr(template, hooks).clear()
+    def __call__(self, module: nn.Module, graph: Graph, train: bool) -> Plan:
         if not isinstance(self._layout, Layout):
             name = None if self._layout is None else os.fspath(self._layout)
             is_hf = name == HF_LAYOUT and hasattr(module, "tp_plan")
             self._layout = load_layout(name, tensor_parallel_plan(module) if is_hf else {})
-        args, kwargs = hollow((tuple(args), dict(kwargs)))
-        return plan_call(template, args, kwargs, self._communicator, self._layout, self._links)
-
-    def _kind_of_call(
-        self, module: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> object:
-        """All that a graph depends on."""
-        leaves, tree = tree_flatten((tuple(args), dict(sorted(kwargs.items()))))
-        device_type = self._communicator.device.type
-        return (
-            tree,
-            tuple(
-                (x.shape, x.dtype, x.requires_grad) if isinstance(x, Tensor) else repr(x)
-                for x in (*leaves, *module.parameters())
-            ),
-            tuple(part.training for part in module.modules()),
-            torch.is_autocast_enabled(device_type) and torch.get_autocast_dtype(device_type),
-        )
+        return make_plan(graph, self._mesh, self._layout, train=train, links=self._links)

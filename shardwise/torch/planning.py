@@ -1,25 +1,43 @@
-"""Traces a module and plans it on every rank, and makes sure that all ranks agree."""
+"""Traces and plans one kind of call of a module."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
-from copy import deepcopy
-from hashlib import sha256
-from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch._subclasses import FakeTensorMode
-from torch.utils._pytree import tree_map_only
 
 from shardwise.errors import ShardingError
 from shardwise.exchange.dtensor import to_placements
-from shardwise.frontend.modules import Imported, summary, trace
-from shardwise.plan import Layout, Move, Plan, make_plan
-from shardwise.resharding import Link
+from shardwise.frontend.aten.table import functional_name
+from shardwise.frontend.modules import Imported
+from shardwise.frontend.program import Program, all_calls
+from shardwise.graph.graph import Graph
+from shardwise.plan import Move, Plan
 from shardwise.torch.communicator import Communicator
 from shardwise.torch.executor import Executor
+from shardwise.torch.seeding import mixed
+from shardwise.torch.tracing.capture import Capture, capture
+from shardwise.torch.tracing.effects import Effects
+from shardwise.torch.tracing.guard import Guard
 
 __all__: list[str] = []
+
+# Their ops here count a negative index from the end, as `x[index]` does, but PyTorch refuses it.
+_WITHOUT_NEGATIVE_INDICES = frozenset(
+    [
+        "gather",
+        "index_add",
+        "index_copy",
+        "index_select",
+        "nll_loss",
+        "nll_loss_nd",
+        "scatter",
+        "scatter_add",
+    ]
+)
+
+Planner = Callable[[nn.Module, Graph, bool], Plan]  # the last says whether to train
 
 
 class Planned(NamedTuple):
@@ -27,65 +45,43 @@ class Planned(NamedTuple):
 
     imported: Imported
     executor: Executor
-    constants: dict[str, Tensor]
-
-
-def copy_with(module: nn.Module, replace: Callable[[Tensor], Tensor]) -> nn.Module:
-    """A copy of a module, with other tensors for its parameters and buffers. Ties are kept."""
-    memo: dict[int, Any] = {
-        id(value): value.detach()
-        for part in module.modules()
-        for value in vars(part).values()
-        if isinstance(value, Tensor)
-    }
-    memo |= {id(buffer): replace(buffer) for buffer in module.buffers()}
-    memo |= {id(p): nn.Parameter(replace(p), p.requires_grad) for p in module.parameters()}
-    try:
-        return deepcopy(module, memo)
-    except Exception as error:  # the module's attributes may raise anything
-        raise ShardingError(f"cannot copy {type(module).__name__}: {summary(error)}") from error
-
-
-def without_data(module: nn.Module, device: torch.device) -> tuple[nn.Module, Callable[..., Any]]:
-    """A copy to trace, and what makes its inputs. Their tensors take no memory."""
-    mode = FakeTensorMode(allow_non_fake_inputs=True)
-
-    def fake(tensor: Tensor) -> Tensor:
-        with mode:
-            hollow = torch.empty(tensor.shape, dtype=tensor.dtype, device=device)
-            return hollow.requires_grad_(tensor.requires_grad)
-
-    return copy_with(module, fake), lambda inputs: tree_map_only(Tensor, fake, inputs)
+    digest: int  # of all that the ranks must agree on
+    guard: Guard
+    effects: Effects | None
+    constants: dict[str, Tensor]  # that the module makes as it runs
 
 
 def plan_call(
-    template: nn.Module,
+    module: nn.Module,
+    plain_class: type,
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
     communicator: Communicator,
-    layout: Layout,
-    links: Mapping[str, Link] | None,
+    make_plan: Planner,
 ) -> Planned:
-    """Plan one call of a copy from `without_data`, with its backward phase if that can run."""
-    for part in template.modules():
-        if getattr(getattr(part, "config", None), "use_cache", False):
-            part.config.use_cache = False  # a graph cannot return a transformers cache
-    imported = trace(template, args, kwargs)
-    graph = imported.graph
-    if imported.updates:
-        raise ShardingError(
-            f"{graph.name} changes {', '.join(imported.updates)} in place, which a parallel module "
-            "does only to buffers; change a clone instead"
-        )
-    train = torch.is_grad_enabled() and any(value.trainable for value in graph.values.values())
-    plan = make_plan(graph, communicator.mesh, layout, train=train, links=links)
+    """Plan one call, with its backward phase if that can run."""
+    traced = capture(module, plain_class, args, kwargs, communicator.device)
+    imported, train = traced.imported, traced.needs_gradient and torch.is_grad_enabled()
+    guard = Guard(traced, list(module.modules()))
+    _check_can_run(traced, guard, train)
+    plan = make_plan(module, imported.graph, train)
     for name in (*state_names(plan), *plan.outputs.values()):
         try:
             to_placements(plan.specs[name])
         except ShardingError as error:
             raise ShardingError(f"{name}: {error}, through the layout") from None
-    constants = {name: x.to(communicator.device) for name, x in imported.constants.items()}
-    return Planned(imported, Executor(plan, communicator), constants)
+    for warning in plan.warnings:
+        if warning.kind == "no_gradient":
+            raise ShardingError(f"{warning.message}; detach its inputs if that is what you want")
+    strict = _nodes_from(_WITHOUT_NEGATIVE_INDICES, traced.program, imported.graph)
+    executor = Executor(plan, communicator, traced.recorder.python_calls, strict)
+    constants = {
+        name: tensor.to(communicator.device)
+        for name, tensor in imported.exported.constants.items()
+        if name in plan.graph.values and plan.graph.values[name].role == "constant"
+    }
+    del imported.exported  # which is most of a trace's memory
+    return Planned(imported, executor, mixed(described(plan)), guard, traced.effects, constants)
 
 
 def state_names(plan: Plan) -> list[str]:
@@ -93,40 +89,39 @@ def state_names(plan: Plan) -> list[str]:
     return [value.name for value in values if value.role in ("parameter", "buffer")]
 
 
-def agreed(communicator: Communicator, plan_here: Callable[[], Planned]) -> Planned:
-    """This rank's plan. If any rank has another, or none, all of them raise an error."""
-    try:
-        planned = plan_here()
-    except Exception as error:
-        communicator.share((None, summary(error)))
-        raise
-    lines = _described(planned.executor.plan)
-    reports = communicator.share((sha256(repr(lines).encode()).hexdigest(), None))
-    ranks = communicator.mesh.device_ids
-    for rank, (_, failure) in zip(ranks, reports):
-        if failure:
-            raise ShardingError(f"rank {rank} cannot plan the module: {failure}")
-    for position, report in enumerate(reports):
-        if report != reports[0]:
-            plans = communicator.share(lines)
-            pairs = zip_longest(plans[0], plans[position], fillvalue="nothing more")
-            first, other = next(pair for pair in pairs if pair[0] != pair[1])
-            raise ShardingError(
-                f"the ranks have different plans: rank {ranks[0]} has {first}, where rank "
-                f"{ranks[position]} has {other}; give every rank the same module, mesh and "
-                "layout, and inputs of the same shapes"
-            )
-    return planned
-
-
-def _described(plan: Plan) -> list[str]:
+def described(plan: Plan) -> list[str]:
     lines = [f"the mesh {plan.mesh}", "a backward phase" if plan.train else "no backward phase"]
     lines += [f"{name} as {spec}" for name, spec in plan.specs.items()]
     for step in plan.steps:
         if isinstance(step, Move):
             lines += [f"{move.kind} of {step.source} to {move.after}" for move in step.route.steps]
-        else:
-            # An opaque call's attributes may name this rank's own device.
-            attributes = dict(step.attributes) if step.result else ""
+        else:  # an opaque call's attributes may name this rank's own device
+            attributes = re.sub(r'(?<="device": ")[^"]*', "", str(dict(step.attributes)))
             lines.append(f"{step.op} of {dict(step.inputs)} {attributes}")
     return lines
+
+
+def _check_can_run(traced: Capture, guard: Guard, train: bool) -> None:
+    name = traced.imported.graph.name
+    if changed := [guard.names.get(source, source) for source in traced.imported.updates]:
+        raise ShardingError(
+            f"{name} changes {', '.join(changed)} in place, which a parallel module does only to "
+            "buffers; change a clone instead, or make it a buffer"
+        )
+    graph = traced.imported.graph
+    for call in all_calls(traced.program.calls) if train else ():
+        option = next((key for key in ("sparse", "sparse_grad") if call.arguments.get(key)), None)
+        owned = [
+            v for v in graph.values.values() if v.role == "parameter" and v.module == call.module
+        ]
+        if option and not (owned and not any(value.trainable for value in owned)):
+            raise ShardingError(
+                f"{call.op} in {call.module or name} asks for a sparse gradient, which a DTensor "
+                f"cannot hold; set {option}=False"
+            )
+
+
+def _nodes_from(ops: frozenset[str], program: Program, graph: Graph) -> frozenset[str]:
+    calls = all_calls(program.calls)
+    origins = {call.name for call in calls if functional_name(call.op).split(".")[1] in ops}
+    return frozenset(node.name for node in graph.nodes if node.origin in origins)

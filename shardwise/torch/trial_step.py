@@ -105,7 +105,7 @@ def _step(
         torch.autograd.backward(ends, seeds)
     gradients = {name: x.grad for name, x in subject.parameters.items() if x.grad is not None}
     tensors = {
-        kind: {name: _whole(tensor, communicator) for name, tensor in named.items()}
+        kind: {name: communicator.whole(tensor) for name, tensor in named.items()}
         for kind, named in dict(
             outputs=outputs, gradients=gradients, buffers=subject.buffers
         ).items()
@@ -118,13 +118,7 @@ def _random_gradient(output: Tensor, communicator: Communicator) -> Tensor:
     gradient = torch.randn(output.shape, dtype=output.dtype)
     if not isinstance(output, DTensor):
         return gradient
-    spec = spec_of(output).replace(partial=())
-    return communicator.wrap(communicator.shard_of(gradient, spec), spec)
-
-
-def _whole(tensor: Tensor, communicator: Communicator) -> Tensor:
-    shard, spec = communicator.unwrap(tensor.detach())
-    return communicator.move(shard, spec, spec.replicated())
+    return communicator.laid_out(gradient, spec_of(output).replace(partial=()))
 
 
 def _module(setup: Setup, communicator: Communicator | None) -> _Subject:
@@ -181,8 +175,8 @@ def _turn_dropout_off(model: Any) -> None:
 
 
 class _SameNoiseOnAnyMesh(Executor):
-    def _noise(self, spec: TensorSpec, seed: int) -> Tensor:
-        return self.communicator.shard_of(super()._noise(spec.replicated(), seed), spec)
+    def noise(self, spec: TensorSpec, seed: int) -> Tensor:
+        return self.communicator.shard_of(super().noise(spec.replicated(), seed), spec)
 
 
 def _graph(setup: Setup, communicator: Communicator) -> _Subject:
@@ -196,8 +190,7 @@ def _graph(setup: Setup, communicator: Communicator) -> _Subject:
     torch.manual_seed(0)
     sources = {}
     for value in given:
-        spec = plan.specs[value.name]
-        tensor = communicator.wrap(communicator.shard_of(_made_up(value), spec), spec)
+        tensor = communicator.laid_out(_made_up(value), plan.specs[value.name])
         sources[value.name] = tensor.requires_grad_(value.trainable)
     executor, buffers = _SameNoiseOnAnyMesh(plan, communicator), dict[str, Tensor]()
 

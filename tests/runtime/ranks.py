@@ -1,8 +1,14 @@
 """Runs a test's function on several ranks, and compares their tensors with one process's."""
 
+import pickle
+from concurrent.futures import Future
 from functools import partial
 from importlib.util import find_spec
+from multiprocessing import Pipe
+from multiprocessing.connection import wait
+from threading import Thread
 
+import torch
 from torch.distributed.tensor import DTensor
 
 from shardwise.torch.launch import launch
@@ -14,8 +20,60 @@ _MODELS = ("llama", "gpt2") if find_spec("transformers") else ()
 _PRELOAD = [f"transformers.models.{name}.modeling_{name}" for name in _MODELS]
 
 
-def on_ranks(count, function, *args, timeout=300):
+_groups = {}
+
+
+def on_new_ranks(count, function, *args, timeout=120):
     return launch(partial(function, *args), count, timeout=timeout, preload=_PRELOAD)
+
+
+def on_ranks(count, function, *args):
+    """Ranks take seconds to start, so a group serves one test after another until one fails."""
+    group = _groups.pop(count, None) or _Group(count)
+    answers = group.run(partial(function, *args))
+    _groups[count] = group
+    return answers
+
+
+def dismiss_ranks():
+    while _groups:
+        _groups.popitem()[1].close()
+
+
+class _Group:
+    def __init__(self, count):
+        self._pipes, theirs = zip(*[Pipe() for _ in range(count)])
+        self._outcome, (self._ended, end) = Future(), Pipe()
+        Thread(target=self._launch, args=(theirs, end), daemon=True).start()
+
+    def _launch(self, pipes, end):
+        try:
+            self._outcome.set_result(on_new_ranks(len(pipes), _serve, pipes))
+        except Exception as error:
+            self._outcome.set_exception(error)
+        end.send(None)
+
+    def run(self, work):
+        answers = []
+        for pipe in self._pipes:
+            pipe.send_bytes(pickle.dumps(work))
+        for pipe in self._pipes:
+            if pipe not in wait([pipe, self._ended]):
+                raise self._outcome.exception()
+            answers.append(pickle.loads(pipe.recv_bytes()))
+        return answers
+
+    def close(self):
+        for pipe in self._pipes:
+            pipe.send_bytes(pickle.dumps(None))
+        self._outcome.result()
+
+
+def _serve(pipes):
+    pipe = pipes[torch.distributed.get_rank()]
+    while work := pickle.loads(pipe.recv_bytes()):
+        torch.manual_seed(0)
+        pipe.send_bytes(pickle.dumps(work()))
 
 
 def whole(named):

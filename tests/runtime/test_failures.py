@@ -17,7 +17,7 @@ from torch.distributed import get_rank  # noqa: E402
 from shardwise.exchange.dtensor import to_mesh  # noqa: E402
 from shardwise.torch import parallelize  # noqa: E402
 from shardwise.torch.launch import RankFailure  # noqa: E402
-from tests.runtime.ranks import on_ranks  # noqa: E402
+from tests.runtime.ranks import on_new_ranks  # noqa: E402
 
 DP = Mesh(dp=2)
 
@@ -40,7 +40,7 @@ def setups_that_do_not_fit():
 
 
 def test_a_wrong_world_size_and_different_plans_fail_on_every_rank():
-    for large, small, layouts, shapes, one_sided in on_ranks(2, setups_that_do_not_fit):
+    for large, small, layouts, shapes, one_sided in on_new_ranks(2, setups_that_do_not_fit):
         assert "needs 4 processes, but the world size is 2" in large
         assert "has 1 devices, but the world size is 2" in small
         assert "rank 0 has weight as f32[4, 4], where rank 1 has weight as f32[4@dp, 4]" in layouts
@@ -78,12 +78,12 @@ def stall():
 )
 def test_a_rank_that_fails_ends_the_run(instead, message):
     with pytest.raises(RankFailure, match=message):
-        on_ranks(2, train_unless_second, instead)
+        on_new_ranks(2, train_unless_second, instead)
 
 
 def test_a_rank_that_stalls_ends_the_run_at_the_timeout():
     with pytest.raises(RankFailure, match=r"(?i)rank . failed .*time"):
-        on_ranks(2, train_unless_second, stall, timeout=4)
+        on_new_ranks(2, train_unless_second, stall, timeout=4)
 
 
 SCRIPT = """

@@ -1,12 +1,12 @@
 """Ops that read or write at indices. A negative index counts from the end."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from shardwise.torch.kernels.table import kernel, kernels
+from shardwise.torch.kernels.table import check_indices, kernel, kernels
 
 _SCATTER_REDUCTIONS = {"add": "sum", "mul": "prod", "multiply": "prod"}
 
@@ -31,7 +31,10 @@ def embedding(x: Tensor, weight: Tensor, padding_idx: int) -> Tensor:
 
 
 @kernel("embedding", variant="shifted_ids")
-def embedding_of_some_rows(x: Tensor, weight: Tensor, padding_idx: int, start: int) -> Tensor:
+def embedding_of_some_rows(
+    x: Tensor, weight: Tensor, padding_idx: int, start: int, whole: Mapping[str, Sequence[int]]
+) -> Tensor:
+    check_indices(x, whole["weight"][0], "embedding")
     if not len(weight):
         return weight.new_zeros(*x.shape, weight.shape[1])
     is_held = _is_held(x, weight, padding_idx, start)

@@ -1,13 +1,13 @@
 """Reductions, scans, sorts, softmax and cross entropy."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import inf
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from shardwise.torch.kernels.table import kernel, kernels
+from shardwise.torch.kernels.table import check_indices, kernel, kernels
 
 Axes = Sequence[int]
 
@@ -123,6 +123,7 @@ def cross_entropy(input: Tensor, label: Tensor, ignore_index: int, axis: int) ->
     logarithms = input.log_softmax(axis)
     label = label if label.ndim == input.ndim else label.unsqueeze(axis)
     counts = label != ignore_index
+    check_indices(label * counts, input.shape[axis], "cross entropy")
     return logarithms.exp(), -logarithms.gather(axis, label.long() * counts).where(counts, 0)
 
 
@@ -133,8 +134,10 @@ def cross_entropy_of_some_classes(
     ignore_index: int,
     axis: int,
     start: int,
+    whole: Mapping[str, Axes],
     all_reduce: Callable[[Tensor], Tensor],
 ) -> tuple[Tensor, Tensor]:
+    check_indices(label * (label != ignore_index), whole["input"][axis], "cross entropy")
     shifted = input - all_reduce(_extreme(input, [axis], True, largest=True))
     logarithms = shifted - all_reduce(shifted.exp().sum(axis, True)).log()
     _, is_label = _labelled(input, label, ignore_index, axis, start)

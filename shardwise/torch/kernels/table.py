@@ -5,6 +5,7 @@ a variant's parameters, and:
 
     like        a meta tensor with the local shape and the dtype of the first output
     needed      the names of the outputs that the plan uses
+    whole       the shape that each input has on all ranks together, by name
     device      where to make new tensors
     noise       uniform random numbers in [0, 1), equal on the ranks that hold the same shard
     all_reduce  performs the op's next exchange on a tensor
@@ -68,6 +69,16 @@ def unsupported_option(attributes: Mapping[str, Any]) -> str | None:
     if "strides" in attributes and len(attributes.get("paddings", ())) > len(attributes["strides"]):
         return f"paddings={attributes['paddings']!r}"
     return None
+
+
+def check_indices(indices: torch.Tensor, size: int | None, where: str) -> None:
+    """A rank that holds some of the rows would take an index outside all of them for another's."""
+    are_valid = ((indices >= 0) if size is None else (indices >= 0) & (indices < size)).all()
+    problem = "is negative" if size is None else f"is out of range for a size of {size}"
+    if indices.device.type != "cpu":  # as PyTorch's own kernels do, with no wait for the device
+        torch._assert_async(are_valid, f"{where}: an index {problem}")
+    elif not are_valid:
+        raise IndexError(f"{where}: an index {problem}")
 
 
 def _taking_what_it_names(function: Callable[..., Any]) -> Kernel:

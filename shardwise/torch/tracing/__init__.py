@@ -1,0 +1,1 @@
+"""Traces a live module, with all that an export alone would lose of it."""
