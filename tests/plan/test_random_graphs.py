@@ -1,7 +1,6 @@
 """Any annotations on any graph give a plan that keeps them, and computes the right values."""
 
 import random
-from math import prod
 
 import pytest
 
@@ -11,65 +10,7 @@ from shardwise import Mesh  # noqa: E402
 from shardwise.plan import Compute, Graph, Layout, Plan, make_plan  # noqa: E402
 from shardwise.sim.plans import simulate  # noqa: E402
 from tests.plan.helpers import assert_runs_as_on_one_device, random_arrays  # noqa: E402
-
-SIZES = (2, 3, 4, 6, 8)
-MESHES = [Mesh(a=2), Mesh(a=3), Mesh(a=2, b=2), Mesh(a=2, b=3)]
-
-
-def grow(graph, rng, pool):
-    """Add one op on recent tensors, and give its output."""
-    x = rng.choice(pool[-3:] if rng.random() < 0.8 else pool)
-    shape, rank = x.shape, len(x.shape)
-    axis = rng.randrange(rank)
-
-    def parameter(*sizes):
-        return graph.parameter(f"p{len(graph.values)}", sizes, trainable=rng.random() < 0.8)
-
-    def alike():
-        others = [value for value in pool if value.shape == shape]
-        return rng.choice(others) if rng.random() < 0.7 else parameter(*shape[axis:])
-
-    def regrouped():
-        first = rng.choice([size for size in range(1, 13) if prod(shape) % size == 0])
-        return graph.call("reshape", x, [first, prod(shape) // first])
-
-    def piece():
-        count = rng.choice([count for count in (1, 2, 3) if shape[axis] % count == 0])
-        pieces = graph.call("split_with_num", x, count, axis)
-        return graph.call("multiply", rng.choice(pieces), rng.choice(pieces))
-
-    width = rng.choice(SIZES)
-    return rng.choice(
-        [
-            lambda: graph.call("matmul", x, parameter(shape[-1], width)),
-            lambda: graph.call("matmul", x, parameter(width, shape[-1]), transpose_y=True),
-            lambda: graph.call("linear_v2", x, parameter(shape[-1], width), parameter(width)),
-            lambda: graph.call("add", x, alike()),
-            lambda: graph.call("subtract", alike(), x),
-            lambda: graph.call("multiply", x, alike()),
-            lambda: graph.call("tanh", x),
-            lambda: graph.call("scale", x, 0.5, 1.0),
-            lambda: graph.call("softmax", x, axis),
-            lambda: graph.call(rng.choice(["sum", "mean", "max"]), x, [axis], keepdim=True),
-            lambda: graph.call("transpose", x, rng.sample(range(rank), rank)),
-            lambda: graph.call("concat", [x, x], axis),
-            lambda: graph.call("unsqueeze", x, [axis]) if rank < 4 else regrouped(),
-            lambda: graph.call("dropout", x, None, 0.25),
-            lambda: graph.call("layer_norm", x, parameter(shape[-1]), None, 1e-2, rank - 1),
-            regrouped,
-            piece,
-        ]
-    )()
-
-
-def sharding(rng, shape, mesh):
-    dims = [[] for _ in shape]
-    for axis in rng.sample(mesh.names, len(mesh.names)):
-        at = rng.randrange(len(shape))
-        if rng.random() < 0.7 and shape[at] > 1:
-            blocks = [2] if not dims[at] and shape[at] % 2 == 0 and rng.random() < 0.15 else []
-            dims[at] += [*blocks, axis]
-    return dims
+from tests.plan.random_ops import MESHES, SIZES, grow, sharding  # noqa: E402
 
 
 def random_case(seed):
@@ -78,7 +19,7 @@ def random_case(seed):
     pool = [graph.input("x", rng.choices(SIZES, k=rng.choice([2, 3])), trainable=True)]
     for step in range(rng.randint(3, 10)):
         with graph.module(f"m{step}"):
-            pool.append(grow(graph, rng, pool))
+            pool.append(grow(graph, rng, pool, f"m{step}"))
     graph.output(pool[-1], "last")
     graph.output(rng.choice(pool), "other")
     chosen = [
