@@ -123,7 +123,11 @@ class Mesh:
         """Read a spec as `str` writes it, such as `bf16[8@dp, 512]{tp:sum}`."""
         from shardwise.spec_text import parse_spec
 
-        return parse_spec(self, text)
+        shape, dims, partial, dtype = parse_spec(text)
+        try:
+            return TensorSpec(self, shape, dims, partial=partial, dtype=dtype)
+        except ShardingError as error:
+            raise ShardingError(f"in {text!r}: {error}") from None
 
     def __eq__(self, other: object) -> bool:
         return self._key == other._key if isinstance(other, Mesh) else NotImplemented

@@ -1,16 +1,10 @@
 """Reads the text form of a spec, such as `bf16[8@dp, 512, 1024@(a,b)]{tp:sum}`."""
 
-from __future__ import annotations
-
 import re
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from shardwise.errors import ShardingError
 from shardwise.number_text import number_hint, split_number_hint
-from shardwise.spec import TensorSpec
-
-if TYPE_CHECKING:
-    from shardwise.mesh import Mesh
 
 __all__: list[str] = []
 
@@ -19,7 +13,16 @@ _NUMBER = re.compile(r"-?[0-9][0-9_]{0,29}")
 _END = ""
 
 
-def parse_spec(mesh: Mesh, text: str) -> TensorSpec:
+class SpecParts(NamedTuple):
+    """As they are written: nothing is checked against a mesh."""
+
+    shape: list[int] | None
+    dims: list[list[str | int]] | None
+    partial: dict[str, str]
+    dtype: str
+
+
+def parse_spec(text: str) -> SpecParts:
     if not isinstance(text, str):
         raise TypeError(f"a spec's text must be a string such as '[8@dp, 16]', not {text!r}")
     if hint := split_number_hint(text):
@@ -31,13 +34,9 @@ def parse_spec(mesh: Mesh, text: str) -> TensorSpec:
     reader.expect("]")
     partial = reader.partial() if reader.accept("{") else {}
     reader.expect(_END)
-    try:
-        if axes is None:
-            return TensorSpec(mesh, None, partial=partial, dtype=dtype)
-        shape, dims = [size for size, _ in axes], [cuts for _, cuts in axes]
-        return TensorSpec(mesh, shape, dims, partial=partial, dtype=dtype)
-    except ShardingError as error:
-        raise ShardingError(f"in {text!r}: {error}") from None
+    if axes is None:
+        return SpecParts(None, None, partial, dtype)
+    return SpecParts([size for size, _ in axes], [cuts for _, cuts in axes], partial, dtype)
 
 
 class _Reader:

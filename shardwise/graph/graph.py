@@ -11,15 +11,25 @@ from typing import Any, get_args
 from shardwise import dtypes
 from shardwise.engine import Op, Registry
 from shardwise.errors import ShardingError, did_you_mean
-from shardwise.graph.nodes import Node, Slot, Value, ValueRole, fits_shape, frozen
+from shardwise.files import reading, write_document
+from shardwise.graph.graph_file import VERSION, StoredGraph, graph_document, stored_graph
+from shardwise.graph.nodes import (
+    ONE_DEVICE,
+    Node,
+    Slot,
+    Value,
+    ValueRole,
+    fits_shape,
+    frozen,
+    whole,
+)
 from shardwise.graph.nodes import map_slot as map_slot
 from shardwise.graph.nodes import names_in as names_in
-from shardwise.mesh import Mesh
-from shardwise.spec import TensorSpec, trusted_spec
+from shardwise.graph.renewal import WrongShapeError, renewed
+from shardwise.spec import TensorSpec
 
 __all__ = ["Graph", "Node", "Slot", "Value"]
 
-_ONE_DEVICE = Mesh(device=1)
 _RESERVED = "#"  # a plan names its own tensors with it
 
 
@@ -157,7 +167,7 @@ class Graph:
             else:
                 attributes[argument.name] = frozen(given)
         specs = {key: map_slot(self._whole, slot) for key, slot in inputs.items()} | attributes
-        mesh = None if any(inputs.values()) else _ONE_DEVICE
+        mesh = None if any(inputs.values()) else ONE_DEVICE
         answer = entry.infer([specs[argument.name] for argument in entry.schema.args], mesh)
         name = self._node_name(name, op)
         made: list[Value] = []
@@ -231,19 +241,80 @@ class Graph:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the graph as JSON. The file is replaced whole or not at all."""
-        from shardwise.graph.graph_file import save_graph
-
-        save_graph(self, path)
+        write_document(path, "graph", VERSION, self._document())
 
     @staticmethod
     def load(path: str | PathLike[str], *, registry: Registry | None = None) -> Graph:
         """Read a saved graph."""
-        from shardwise.graph.graph_file import load_graph
-
-        return load_graph(path, registry)
+        with reading(path, "graph", VERSION) as document:
+            graph = Graph._from_document(document, registry)
+            try:
+                graph._renewed()
+            except WrongShapeError:
+                raise
+            except ShardingError:
+                pass  # an op has changed or is missing, which only planning needs to refuse
+            return graph
 
     def __repr__(self) -> str:
         return f"<Graph {self.name!r}: {len(self._nodes)} nodes>"
+
+    def _document(self) -> dict[str, Any]:
+        parts = [*self._values.values()], self._aliases, self.nodes, self._outputs, self._updates
+        return graph_document(StoredGraph(self.name, self.metadata, *parts, self._loss))
+
+    @staticmethod
+    def _from_document(document: dict[str, Any], registry: Registry | None) -> Graph:
+        """Build a stored graph again, and check that it holds together. No rule is asked."""
+        graph = Graph(registry=registry)
+        stored = stored_graph(document, graph.op)
+        graph.name, graph.metadata, graph._is_checked = stored.name, stored.metadata, False
+        computed = {value.name: value for value in stored.values if value.role == "activation"}
+        for value in stored.values:
+            if value.role != "activation":
+                graph._declare(value)
+        for alias, name in stored.aliases.items():
+            graph.tie(alias, name)
+        for node in stored.nodes:
+            try:
+                graph._node_name(node.name, node.op)
+                for name in names_in(node.inputs):
+                    graph._value(name)
+                graph._append(node, [computed[name] for name in names_in(node.outputs)])
+            except (ShardingError, TypeError) as error:
+                raise ShardingError(f"node {node.name!r}: {str(error).rstrip('.')}") from None
+        if unmade := computed.keys() - graph.values.keys():
+            raise ShardingError(f"no node makes the value {min(unmade)!r}")
+        graph._values = {value.name: graph._values[value.name] for value in stored.values}
+        for label, name in stored.outputs.items():
+            graph.output(name, label, loss=name == stored.loss)
+        if graph.loss != stored.loss:
+            raise ShardingError(f"the loss {stored.loss!r} is not an output")
+        for buffer, name in stored.updates.items():
+            graph.update(buffer, name)
+        return graph
+
+    def _renewed(self) -> Graph:
+        """The graph, or a copy of it, in which each node is a call of its op as that is now."""
+        if self._is_checked:
+            return self
+        copy = Graph(self.name, registry=self._registry)
+        copy.metadata, copy._loss, copy._nodes = self.metadata, self._loss, dict(self._nodes)
+        copy._values, copy._aliases = dict(self._values), dict(self._aliases)
+        copy._outputs, copy._updates = dict(self._outputs), dict(self._updates)
+        for node in [node for node in self.nodes if not node.is_opaque]:
+            try:
+                copy._nodes[node.name] = renewed(node, copy.op(node.op), copy._value, copy._declare)
+            except WrongShapeError:
+                raise
+            except (ShardingError, TypeError) as error:
+                raise ShardingError(
+                    f"the saved node {node.name!r} does not fit the ops as they are now: "
+                    f"{str(error).rstrip('.')}. Load it with the registry= that it was made with, "
+                    "or import the model again"
+                ) from None
+        self._is_checked = copy.nodes == self.nodes
+        return self if self._is_checked else copy
 
     def _value(self, given: Value | str) -> Value:
         name = given.name if isinstance(given, Value) else given
@@ -256,13 +327,12 @@ class Graph:
         return value
 
     def _whole(self, name: str) -> TensorSpec:
-        value = self._values[name]
-        return trusted_spec(_ONE_DEVICE, value.shape, ((),) * len(value.shape), (), value.dtype)
+        return whole(self._values[name])
 
     def _checked(self, value: Value) -> Value:
         self._check_new(value.name)
         try:
-            spec = _ONE_DEVICE.tensor(value.shape, dtype=value.dtype)
+            spec = ONE_DEVICE.tensor(value.shape, dtype=value.dtype)
         except (ShardingError, TypeError) as error:
             raise type(error)(f"{value.name}: {error}") from None
         if -1 in spec.shape:

@@ -3,7 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+from shardwise.mesh import Mesh
+from shardwise.spec import TensorSpec, trusted_spec
+
 __all__ = ["Node", "Slot", "Value"]
+
+ONE_DEVICE = Mesh(device=1)
 
 ValueRole = Literal["input", "parameter", "buffer", "constant", "activation"]
 Slot = str | tuple[str, ...] | None  # what one argument or output holds: a name, a list, nothing
@@ -50,6 +55,10 @@ def map_slot(change: Callable[[Any], Any], slot: Any) -> Any:
     if type(slot) is tuple or type(slot) is list:
         return tuple([change(item) for item in slot])
     return None if slot is None else change(slot)
+
+
+def whole(value: Value) -> TensorSpec:
+    return trusted_spec(ONE_DEVICE, value.shape, ((),) * len(value.shape), (), value.dtype)
 
 
 def fits_shape(shape: Sequence[int], known: Sequence[int] | None) -> bool:

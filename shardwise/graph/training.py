@@ -10,7 +10,6 @@ from shardwise.graph.folding import folded
 from shardwise.graph.gradients import Derivative, derivative, differentiable, on_tensors
 from shardwise.graph.graph import Graph
 from shardwise.graph.operation import Operation, TensorType
-from shardwise.graph.renewal import renewed
 from shardwise.graph.runs import Run, States, sweep
 
 __all__ = ["TrainingGraph"]
@@ -39,7 +38,7 @@ class TrainingGraph:
             )
         if not graph.outputs:
             raise ShardingError("the graph has no output; mark one with graph.output(value)")
-        self.graph, self.train, self.optimizer = renewed(graph), train, optimizer
+        self.graph, self.train, self.optimizer = graph._renewed(), train, optimizer
         self.instances, forward = folded(self.graph, find_blocks=fold)
         self.runs = _Differentiation(self).run(forward)
         self._helpers: dict[tuple[str, TensorType], Operation] = {}

@@ -10,16 +10,17 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from shardwise.engine import Registry, Result, Tensors
 from shardwise.errors import ShardingError
 from shardwise.files import FilePath, decoded, encoded, reading, typed, write_document
 from shardwise.graph.graph import Graph
-from shardwise.graph.graph_file import graph_document, graph_from, slots_from
+from shardwise.graph.graph_file import slots_from
 from shardwise.graph.nodes import map_slot
 from shardwise.graph.training import OPTIMIZER_STATES
 from shardwise.mesh import Mesh
+from shardwise.plan.contents import PlanContents
 from shardwise.plan.figures import Collective, Memory, PlanWarning
 from shardwise.plan.liveness import last_uses
 from shardwise.plan.names import value_of
@@ -27,9 +28,6 @@ from shardwise.plan.saved_result import layout_of, result_of
 from shardwise.plan.steps import Compute, Move, PlanStep, by_tensor, reads, writes
 from shardwise.resharding import Link, Resharding, make_step
 from shardwise.spec import TensorSpec
-
-if TYPE_CHECKING:
-    from shardwise.plan.plan import Plan
 
 __all__: list[str] = []
 
@@ -57,7 +55,7 @@ class _Outline(NamedTuple):
     causes: Mapping[str, str]
 
 
-def save_plan(plan: Plan, path: FilePath) -> None:
+def save_plan(plan: PlanContents, path: FilePath) -> None:
     text = cache(str)
     ids = plan.mesh.device_ids
     body = {
@@ -73,7 +71,7 @@ def save_plan(plan: Plan, path: FilePath) -> None:
         "specs": {name: text(spec) for name, spec in plan.specs.items()},
         **{key: dict(getattr(plan, key)) for key in (*_NAME_MAPS, "causes")},
         "steps": [_step_document(step, text) for step in plan.steps],
-        "graph": graph_document(plan.graph),
+        "graph": plan.graph._document(),
     }
     write_document(path, "plan", _VERSION, body)
 
@@ -98,7 +96,7 @@ def _step_document(step: PlanStep, text: Callable[[TensorSpec], str]) -> dict[st
 def load_plan(path: FilePath, registry: Registry | None) -> dict[str, Any]:
     """The fields of the plan."""
     with reading(path, "plan", _VERSION) as document:
-        graph = graph_from(document["graph"], registry)
+        graph = Graph._from_document(document["graph"], registry)
         axes = sorted(document["mesh"], key=document["mesh_order"].index)
         mesh = Mesh({axis: document["mesh"][axis] for axis in axes}, document["device_ids"])
         links = {axis: Link(**decoded(link)) for axis, link in document["links"].items()}
@@ -143,7 +141,7 @@ class _StepReader:
             typed(fields[key], str, key)
         if "route" in fields:
             return Move(**fields)._replace(route=self._route(fields))
-        inputs, outputs = slots_from(fields, self._graph)
+        inputs, outputs = slots_from(fields, self._graph.op)
         return Compute(**fields)._replace(
             inputs=inputs,
             attributes=decoded(typed(fields["attributes"], dict, "attributes")),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
 from shardwise.engine import Exchange, LocalCall, Op, Result, Tensors, roles_of
 from shardwise.errors import ShardingError
@@ -11,15 +11,14 @@ from shardwise.graph.graph import Graph
 from shardwise.graph.nodes import map_slot
 from shardwise.graph.operation import POLICY, flat
 from shardwise.mesh import Device, Mesh
+from shardwise.plan.contents import PlanContents
 from shardwise.plan.propagate.answers import exchange_steps
 from shardwise.plan.steps import Compute
 from shardwise.spec import TensorSpec
 
-if TYPE_CHECKING:
-    from shardwise.plan.plan import Plan
-
 __all__: list[str] = []
 
+AnyPlan = TypeVar("AnyPlan", bound=PlanContents)
 Exchanges = tuple[tuple[str, ...], ...]  # the mesh axes of each all-reduce inside an op
 
 
@@ -137,7 +136,7 @@ def _is_laid_out_as(saved: Tensors, current: Tensors) -> bool:
     )
 
 
-def runnable(plan: Plan) -> Plan:
+def runnable(plan: AnyPlan) -> AnyPlan:
     """The plan with the rules' own answers, or an error if they no longer agree with it."""
     steps = []
     for step in plan.steps:

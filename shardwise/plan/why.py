@@ -4,18 +4,15 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from shardwise.errors import ShardingError
+from shardwise.plan.contents import PlanContents
 from shardwise.plan.layout.patterns import matching, suggestion
 from shardwise.plan.names import value_of
 from shardwise.plan.saved_result import SavedResult
 from shardwise.plan.specs import used_axes
 from shardwise.plan.steps import Compute, Move, PlanStep, reads, writes
 from shardwise.plan.units import size_text
-
-if TYPE_CHECKING:
-    from shardwise.plan.plan import Plan
 
 __all__: list[str] = []
 
@@ -24,7 +21,7 @@ _ENDS_SHOWN = 4  # of a long path, at each end
 _MOST_ANSWERS = 8
 
 
-def why(plan: Plan, name: str | int) -> str:
+def why(plan: PlanContents, name: str | int) -> str:
     trace = _Trace(plan)
     name = f"#{name}" if isinstance(name, int) else plan.graph.aliases.get(name, name)
     if name in plan.specs or name in plan.outputs:
@@ -51,7 +48,7 @@ def why(plan: Plan, name: str | int) -> str:
     return "\n\n".join(texts)
 
 
-def _collectives_named(plan: Plan, name: str) -> list[int]:
+def _collectives_named(plan: PlanContents, name: str) -> list[int]:
     """Those of a kind, or in a module."""
     modules = {collective.module for collective in plan.collectives}
     inside = set(matching(name, modules) + matching(f"{name}.*", modules))
@@ -60,7 +57,7 @@ def _collectives_named(plan: Plan, name: str) -> list[int]:
     ]
 
 
-def _tensors_named(plan: Plan, pattern: str) -> list[str]:
+def _tensors_named(plan: PlanContents, pattern: str) -> list[str]:
     """The last tensor that each matching module makes, or else the matching values."""
     last = {}
     for step in plan.steps:
@@ -74,7 +71,7 @@ def _tensors_named(plan: Plan, pattern: str) -> list[str]:
 
 
 class _Trace:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: PlanContents) -> None:
         self._plan = plan
         self._maker: dict[str, PlanStep] = {}
         self._readers: defaultdict[str, list[PlanStep]] = defaultdict(list)
