@@ -13,7 +13,7 @@ generate: $(VENV)/.has-generate
 	$(RUN) -m generator
 
 check: $(VENV)/.has-generate
-	$(RUN) -B -m generator --check
+	$(RUN) -B -m generator --check --strict
 
 test: $(VENV)/.has-dev
 	OMP_NUM_THREADS=1 $(RUN) -m pytest -q --numprocesses=auto --maxprocesses=8 --dist=loadgroup

@@ -864,6 +864,7 @@
   description: The Cholesky factor of each positive definite matrix.
   args: (Tensor x, bool upper = false)
   output: Tensor(out)
+  replicated: true
   backward: cholesky_grad
 
 - op: einsum
@@ -897,6 +898,7 @@
   description: The inverse of each square matrix.
   args: (Tensor x)
   output: Tensor(out)
+  replicated: true
   backward: inverse_grad
 
 - op: linear_v2

@@ -89,8 +89,8 @@ class GenerationError(ShardingError):
 class Report:
     """Collects a run's faults, so that the user sees them all at once."""
 
-    def __init__(self, *, lenient: bool = False) -> None:
-        self.lenient = lenient
+    def __init__(self, *, lenient: bool = False, strict: bool = False) -> None:
+        self.lenient, self.strict = lenient, strict
         self.errors: list[Fault] = []
         self.warnings: list[Fault] = []
         self._tolerable = 0
@@ -104,6 +104,10 @@ class Report:
         """A fault that Paddle's own files have: an error, unless the run is lenient."""
         self._tolerable += 1
         (self.warnings.append if self.lenient else self.error)(fault)
+
+    def suspect(self, fault: Fault) -> None:
+        """Something that works, but is likely a slip: a warning, unless the run is strict."""
+        (self.error if self.strict else self.warnings.append)(fault)
 
     def shown_warnings(self) -> tuple[str, ...]:
         return _shown(self.warnings, "warning")

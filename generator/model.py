@@ -28,6 +28,7 @@ class Entry:
     forward: Text | None
     forward_signature: Signature | None
     torch_op: Text | None
+    is_replicated: bool = False  # it is meant to have no rule
 
 
 @dataclass(frozen=True)

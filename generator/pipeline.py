@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
+from shardwise.rules import KERNELS
+
 from .check.binding import bind, kernel_table
+from .check.findings import findings, unused_rules
 from .check.links import link
 from .diagnostics import Fault, GenerationError, Place, Report, Source, counted
 from .emit.formatting import Formatter
@@ -47,19 +50,20 @@ def generate(
     lenient: bool = False,
     check: bool = False,
     targets: Sequence[str] = (),
+    strict: bool = False,
 ) -> Outcome:
     """Write a typed package for the ops in the YAML files, or with `check` only compare it.
 
     `rules` names importable modules that hold more kernels, and `targets` the other frameworks to
-    write the rules for. Raises `GenerationError`, with every fault of the input, before anything
-    is written.
+    write the rules for. With `strict`, likely slips are errors. Raises `GenerationError`, with
+    every fault of the input, before anything is written.
     """
     lists = {"ops": ops, "backward": backward, "rules": rules, "targets": targets}
     for name, value in lists.items():
         if isinstance(value, str | PathLike):
             raise TypeError(f"{name} is {value!r}, but it must be a list, even of one")
     sources, directory = [Path(path) for path in (*ops, *backward)], Path(out)
-    report = Report(lenient=lenient)
+    report = Report(lenient=lenient, strict=strict)
     bound = analyse(sources, rules, report)
     formatter = Formatter(directory / "__pycache__" / "black.shardwise")
     overrides = None if templates is None else Path(templates)
@@ -92,7 +96,12 @@ def analyse(sources: Sequence[Path], rules: Sequence[str], report: Report) -> li
     entries = [entry for file in files for entry in file or ()]
     # Links into a file that could not be read would all look broken.
     linked = link(entries, Report() if None in files else report)
-    bound = bind(linked, kernel_table(rules), report)
+    kernels = kernel_table(rules)
+    bound = bind(linked, kernels, report)
+    report.raise_errors()
+    theirs = [kernel for kernel in kernels if kernel not in KERNELS]
+    for fault in (*findings(linked, bound), *unused_rules(theirs, bound)):
+        report.suspect(fault)
     report.raise_errors()
     report.warnings += [
         Fault(Place(Source(str(path), []), 0, 0), "the file defines no op")

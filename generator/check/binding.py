@@ -22,7 +22,7 @@ def bind(entries: Iterable[LinkedEntry], kernels: KernelTable, report: Report) -
     for linked in entries:
         entry, schema = linked.entry, linked.entry.schema
         forward = ops[linked.forward] if linked.forward else None
-        rule = entry.rule.value if entry.rule else _inherited_notation(forward)
+        rule = entry.rule.value if entry.rule else _inherited_notation(entry, forward)
         op = Op(schema, rule, None, forward)
         try:
             op = _served(op, entry, kernels)
@@ -38,11 +38,11 @@ def bind(entries: Iterable[LinkedEntry], kernels: KernelTable, report: Report) -
     return bound
 
 
-def _inherited_notation(forward: Op | None) -> str | None:
+def _inherited_notation(entry: Entry, forward: Op | None) -> str | None:
     """Notation describes an op's gradient too, but not the gradient of that."""
     if forward is None or not forward.has_reverse or not is_notation(forward.rule or ""):
         return None
-    return forward.rule
+    return None if entry.is_replicated else forward.rule
 
 
 def _served(op: Op, entry: Entry, kernels: KernelTable) -> Op:

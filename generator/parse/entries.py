@@ -31,7 +31,7 @@ SECTION_KEYS = {
     "data_transform": ("skip_transform", "support_trans_dtype"),
 }
 COMMON_KEYS = (
-    *("args", "output", "description", "backward", "torch_op", *SECTION_KEYS),
+    *("args", "output", "description", "backward", "torch_op", "replicated", *SECTION_KEYS),
     *("optional", "intermediate", "no_need_buffer", "inplace", "view", "invoke", "composite"),
     *("interfaces", "traits", "support_dygraph_mode", "support_tensor"),
 )
@@ -137,7 +137,18 @@ class _EntryReader:
             forward=forward,
             forward_signature=restated,
             torch_op=torch_op,
+            is_replicated=self._is_replicated(),
         )
+
+    def _is_replicated(self) -> bool:
+        flag = self._text("replicated")
+        if flag is None or flag.value.lower() == "false":
+            return False
+        if flag.value.lower() != "true":
+            self._report.error(Fault(flag, "`replicated` must be true or false"))
+        elif self._text("infer_meta.spmd_rule"):
+            self._report.error(Fault(flag, "a replicated op has no `spmd_rule`", "Remove one."))
+        return True
 
     def _schema(self, name: str, signature: Signature) -> Schema:
         args, outputs = signature.args.values(), signature.outputs.values()

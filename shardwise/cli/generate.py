@@ -46,6 +46,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="only warn of a missing rule, a repeated key, a stale name or a broken link",
     )
+    parser.add_argument(
+        "--strict",
+        action="store_true",
+        help="fail on an unused rule, an op without a rule, or signatures that disagree",
+    )
 
 
 def run(options: argparse.Namespace) -> int:
@@ -62,6 +67,7 @@ def run(options: argparse.Namespace) -> int:
             lenient=options.lenient,
             check=options.check,
             targets=options.target,
+            strict=options.strict,
         )
     except GenerationError as error:
         print(error, file=sys.stderr)  # each line starts with its file, for editors to follow

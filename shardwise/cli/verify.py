@@ -22,6 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("ops", nargs="*", metavar="OP", help="the ops to check (default: all)")
     add("--seed", type=int, default=0, help="for the data and the sampled layouts (default: 0)")
+    add(
+        "--s", dest="seed", type=int, default=0, help=argparse.SUPPRESS
+    )  # short for it, as released
     add("--thorough", action="store_true", help="try many more layouts and meshes")
     add("--json", action="store_true", help="print the report as JSON")
     add("--jobs", type=int, metavar="N", help="processes to use (default: one per core)")
@@ -38,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="MODULE",
         help="a module that declares references, by name or path; may be repeated",
     )
+    add("--strict", action="store_true", help="fail if there was nothing to check")
     add("--case", help="check only this case of one op, as printed under a fault")
 
 
@@ -64,8 +68,16 @@ def run(options: argparse.Namespace) -> int:
         report = verify_case(ops[0], options.case, options.seed, references, repeated)
     else:
         raise ShardingError("--case belongs to one op; name it, as in `verify matmul --case ...`")
-    show(json.dumps(report.to_dict(), indent=2) if options.json else report)
-    return 1 if report.faults else 0
+    has_failed = bool(report.faults) or (options.strict and report.checked_nothing)
+    data = {**report.to_dict(), "ok": not has_failed}
+    show(json.dumps(data, indent=2) if options.json else report)
+    if report.checked_nothing and not report.faults:
+        print(
+            f"{'error' if options.strict else 'warning'}: nothing was checked. Give an op an "
+            "spmd_rule, and a reference that returns its values.",
+            file=sys.stderr,
+        )
+    return 1 if has_failed else 0
 
 
 def _progress(total: int) -> Callable[["OpReport"], None]:

@@ -1,6 +1,8 @@
 """Ops by name."""
 
 from collections.abc import Iterable, Iterator
+from types import ModuleType
+from typing import cast
 
 from shardwise.engine.op import Op
 from shardwise.errors import ShardingError, did_you_mean
@@ -14,6 +16,17 @@ class Registry:
         for op in self:
             if op.forward is not None and op.forward.backward is None:
                 op.forward.backward = op
+
+    @staticmethod
+    def of(source: "Registry | ModuleType") -> "Registry":
+        """Also takes a generated package's module `registry`."""
+        found = getattr(source, "OPS", source)
+        if isinstance(found, ModuleType | str):
+            raise TypeError(
+                f"registry is {source!r}, but it must be what `from my_package import registry` "
+                "gives for a generated package"
+            )
+        return cast(Registry, found)
 
     def get(self, name: str) -> Op:
         """The op of this name, with its schema, rule, reverse and backward op."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from os import PathLike
-from types import MappingProxyType
+from types import MappingProxyType, ModuleType
 from typing import Any, get_args
 
 from shardwise import dtypes
@@ -36,10 +36,12 @@ _RESERVED = "#"  # a plan names its own tensors with it
 class Graph:
     """Declare tensors, call ops on them, and mark the outputs. Nodes run in the order added."""
 
-    def __init__(self, name: str = "model", *, registry: Registry | None = None) -> None:
+    def __init__(
+        self, name: str = "model", *, registry: Registry | ModuleType | None = None
+    ) -> None:
         self.name = name
         self.metadata: dict[str, Any] = {}  # JSON data of whoever built the graph, saved with it
-        self._registry = registry
+        self._registry = None if registry is None else Registry.of(registry)
         self._values: dict[str, Value] = {}
         self._nodes: dict[str, Node] = {}
         self._aliases: dict[str, str] = {}
@@ -244,7 +246,7 @@ class Graph:
         write_document(path, "graph", VERSION, self._document())
 
     @staticmethod
-    def load(path: str | PathLike[str], *, registry: Registry | None = None) -> Graph:
+    def load(path: str | PathLike[str], *, registry: Registry | ModuleType | None = None) -> Graph:
         """Read a saved graph."""
         with reading(path, "graph", VERSION) as document:
             graph = Graph._from_document(document, registry)
@@ -264,7 +266,7 @@ class Graph:
         return graph_document(StoredGraph(self.name, self.metadata, *parts, self._loss))
 
     @staticmethod
-    def _from_document(document: dict[str, Any], registry: Registry | None) -> Graph:
+    def _from_document(document: dict[str, Any], registry: Registry | ModuleType | None) -> Graph:
         """Build a stored graph again, and check that it holds together. No rule is asked."""
         graph = Graph(registry=registry)
         stored = stored_graph(document, graph.op)

@@ -63,6 +63,7 @@ class Reference(NamedTuple):
     function: Callable[..., Any]
     samples: Sequence[Sample]
     values: Mapping[str, Values]
+    surrogates: Sequence[str] = ()
 
 
 # What has been declared so far. `shardwise.sim.references` looks up with ours loaded.
@@ -71,23 +72,30 @@ VARIANTS: dict[tuple[str, str], Callable[..., Any]] = {}
 
 
 def reference(
-    *ops: str, samples: Sequence[Sample] = (), values: Mapping[str, Values] | None = None
+    *ops: str,
+    samples: Sequence[Sample] = (),
+    values: Mapping[str, Values] | None = None,
+    surrogates: Sequence[str] = (),
 ) -> Callable[[Function], Function]:
     """Make a function the meaning of these ops. It returns the output, or a tuple of them.
 
     An output is an array, a list of arrays, None or `NoValues`. A random op names one more
     parameter, `noise`: uniform numbers in [0, 1), or None if the rule says that none are drawn.
 
-    samples: calls to check. A backward op needs none: it gets its forward op's, with the outputs
-             computed and random gradients.
+    samples: calls to check. A rule in notation needs none. Nor does a backward op: it gets its
+             forward op's, with the outputs computed and random gradients.
     values:  how to fill the tensor arguments that cannot hold just any numbers, by name.
+    surrogates: a backward op's outputs that are meant to differ from the true derivative, as a
+             straight-through estimator does. The others are compared with finite differences.
     """
+    if isinstance(surrogates, str):
+        raise TypeError(f"surrogates is {surrogates!r}, but it must be a list, even of one")
 
     def register(function: Function) -> Function:
         for op in ops:
             known = REFERENCES.get(op)
             if known is None or _replaces(function, known.function, op):
-                REFERENCES[op] = Reference(function, tuple(samples), dict(values or {}))
+                REFERENCES[op] = Reference(function, tuple(samples), dict(values or {}), surrogates)
         return function
 
     return register

@@ -10,12 +10,16 @@ __all__ = ["Fault", "OpReport", "Report", "Waste"]
 _FORMAT_VERSION = 1
 _WIDTH = 100
 _NAMES_SHOWN = 6
+_OF_THE_REFERENCE = {
+    "reference": "no usable reference",
+    "derivative": "the reference is not the forward op's derivative",
+}
 
 
 @dataclass(frozen=True)
 class Fault:
     op: str
-    check: str  # "sound", "well formed", "total", "stable", or "reference" if that is at fault
+    check: str  # "sound", "well formed", "total" or "stable"; or one of `_OF_THE_REFERENCE`
     message: str
     direction: str = ""  # "forward", "reverse" or "gradient"
     call: str = ""
@@ -23,7 +27,7 @@ class Fault:
     command: str = ""  # reproduces it
 
     def __str__(self) -> str:
-        title = "no usable reference" if self.check == "reference" else f"not {self.check}"
+        title = _OF_THE_REFERENCE.get(self.check, f"not {self.check}")
         lines = {"call": self.call, "answer": self.answer, "but": self.message, "run": self.command}
         return "\n".join(
             [f"{self.op}: {title}" + (f" ({self.direction})" if self.direction else "")]
@@ -51,6 +55,7 @@ class OpReport:
     accepted_waste: list[str] = field(default_factory=list)  # the reasons that were seen to apply
     unexplained_waste: list[Waste] = field(default_factory=list)  # one of each kind
     notes: list[str] = field(default_factory=list)  # what could not be checked, and why
+    compared: bool = False  # some output had values to compare
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,10 @@ class Report:
     @property
     def faults(self) -> list[Fault]:
         return [fault for op in self.ops for fault in op.faults]
+
+    @property
+    def checked_nothing(self) -> bool:
+        return not any(op.compared for op in self.ops)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data, for JSON."""

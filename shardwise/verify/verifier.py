@@ -23,6 +23,7 @@ from shardwise.verify.calls.examples import (
 )
 from shardwise.verify.calls.layouts import on_mesh
 from shardwise.verify.calls.shrink import shrink
+from shardwise.verify.checks.gradients import GradientCheck
 from shardwise.verify.checks.text import answer_text, call_text
 from shardwise.verify.checks.trial import Failure, Trial
 from shardwise.verify.report import Fault, OpReport
@@ -46,8 +47,11 @@ class Verifier:
 
     def run(self, effort: Effort) -> OpReport:
         waste = WasteFinder(self._op.name, self._redrawn, effort.waste_trials)
+        gradients = GradientCheck(self._op, self._seed)
         for sample, trial in self._usable_samples():
             self._report.samples += 1
+            self._report.compared |= bool(_with_values(trial.expected))
+            gradients.consider(trial.example, sample)
             random = Random(f"{self._seed} {self._op.name} {sample}")
             inputs = trial.example.specs
             # If the rule is wrong even on one device, other cases would add nothing.
@@ -61,6 +65,7 @@ class Verifier:
                         waste.consider(trial, case, answer)
             self._report.simulated += trial.simulated
         self._report.faults += self._faults.values()
+        self._add_findings(gradients)
         self._report.accepted_waste = waste.reasons
         self._report.unexplained_waste = list(waste.unexplained.values())
         return self._report
@@ -73,7 +78,16 @@ class Verifier:
             raise ShardingError(f"the case does not fit sample {case.sample} of {self._op.name}")
         outcome = trial.check(case)
         faults = [self._fault(trial, case, outcome)] if isinstance(outcome, Failure) else []
-        return OpReport(self._op.name, True, 1, 1, trial.simulated, faults)
+        return OpReport(self._op.name, True, 1, 1, trial.simulated, faults, compared=True)
+
+    def _add_findings(self, gradients: GradientCheck) -> None:
+        report, command = self._report, shlex.join(self._command())
+        for message in gradients.mismatches.values():
+            report.faults.append(Fault(report.op, "derivative", message, command=command))
+        for name, reason in gradients.unchecked.items():
+            report.notes.append(f"{name} against finite differences, since {reason}")
+        if report.samples and not report.compared:
+            report.notes.append("its values, since the reference gives none")
 
     def _usable_samples(self) -> Iterator[tuple[int, Trial]]:
         if self._op.is_default:
@@ -163,7 +177,6 @@ class Verifier:
         return trial
 
     def _fault(self, trial: Trial, case: Case, failure: Failure) -> Fault:
-        words = ["shardwise", "verify", self._op.name, *self._options, f"--seed={self._seed}"]
         return Fault(
             self._op.name,
             failure.check,
@@ -171,8 +184,11 @@ class Verifier:
             self._direction(case),
             call_text(trial, case),
             "" if failure.answer is None else answer_text(failure.answer),
-            shlex.join([*words, "--case", case.to_text()]),
+            shlex.join([*self._command(), "--case", case.to_text()]),
         )
+
+    def _command(self) -> list[str]:
+        return ["shardwise", "verify", self._op.name, *self._options, f"--seed={self._seed}"]
 
     def _direction(self, case: Case) -> str:
         return "gradient" if self._op.forward else "reverse" if case.wanted else "forward"
@@ -199,6 +215,10 @@ def _on_one_device(specs: Mapping[str, Any]) -> dict[str, Any]:
     return {label: on_mesh(spec, ONE_DEVICE) for label, spec in specs.items()}
 
 
+def _with_values(outputs: Mapping[str, Any]) -> list[Any]:
+    return [a for a in outputs.values() if not isinstance(a, NoValues) and a.size]
+
+
 def _is_all_nan(outputs: Mapping[str, Any]) -> bool:
-    arrays = [a for a in outputs.values() if not isinstance(a, NoValues) and a.size]
+    arrays = _with_values(outputs)
     return bool(arrays) and all(np.all(array != array) for array in arrays)

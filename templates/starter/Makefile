@@ -2,7 +2,7 @@
 PYTHON ?= python3
 
 GENERATE = $(PYTHON) -m shardwise generate --ops ops.yaml --backward backward.yaml \
-	--rules custom_rules --out custom_ops
+	--rules custom_rules --out custom_ops --strict
 
 .PHONY: all generate check verify test
 
@@ -15,7 +15,7 @@ check:
 	$(GENERATE) --check
 
 verify: generate
-	$(PYTHON) -m shardwise verify --package custom_ops --references custom_references
+	$(PYTHON) -m shardwise verify --package custom_ops --references custom_references --strict
 
 test: generate
 	$(PYTHON) -m unittest

@@ -3,6 +3,8 @@ from random import Random
 import pytest
 
 from shardwise import Mesh, ShardingError, ops, registry, reverse
+from shardwise.engine import Description, Op, Out, rule
+from shardwise.schema import Argument, Output, Schema
 from shardwise.sim.labels import labelled
 from tests.engine.calls import WITH_TENSORS, damaged, resized, valid_call, wanted_outputs
 
@@ -78,3 +80,20 @@ def test_any_call_is_answered_or_refused_clearly(op):
             values[at] = damaged(values[at], random)
             outcomes.add(outcome(op, *bad))
     assert "refused" in outcomes
+
+
+def adds_undescribed(x, bias):
+    return Description({x: x.factors()}, [Out(x.factors(), plus=bias)])
+
+
+def looks_up_undescribed(x, bias):
+    dims = {x: x.factors()}
+    return Description(dims, [Out(dims[bias])])
+
+
+@pytest.mark.parametrize("function", [adds_undescribed, looks_up_undescribed])
+def test_a_rule_that_uses_a_tensor_without_describing_it(function):
+    schema = Schema("f", (Argument("x", "Tensor"), Argument("bias", "Tensor")), (Output("out"),))
+    vector = Mesh(a=2).tensor([4])
+    with pytest.raises(ShardingError, match="f: the rule uses bias, but gives it no axes"):
+        Op(schema, "F", rule("F")(function))(vector, vector)

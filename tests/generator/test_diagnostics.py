@@ -75,7 +75,8 @@ def test_one_fault_gives_one_error(project, case):
 @pytest.mark.parametrize("case", UNLESS_LENIENT)
 def test_lenient_run_warns_and_gives_a_package(project, case):
     text, place, _ = UNLESS_LENIENT[case]
-    (warning,) = project.generate(text, lenient=True).warnings
+    warnings = project.generate(text, lenient=True).warnings
+    (warning,) = [each for each in warnings if "without a rule" not in each]
     assert f"ops.yaml:{place}: warning: " in warning
     assert all(op.is_default for op in project.load("registry").OPS)
 

@@ -44,9 +44,9 @@ def parser(request, monkeypatch):
 
 @pytest.mark.parametrize("way", SAVED)
 def test_way_of_saving_makes_no_difference(project, parser, way):
-    project.generate(SCALED)
+    clean = project.generate(SCALED)
     outcome = project.generate(SAVED[way], check=True)
-    assert (outcome.diff, outcome.warnings) == ("", ())
+    assert (outcome.diff, len(outcome.warnings)) == ("", len(clean.warnings))
 
 
 def test_words_that_yaml_would_retype_stay_text(project):

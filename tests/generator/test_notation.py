@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from shardwise import Mesh, ShardingError
+from shardwise.plan import Graph
 from shardwise.sim.reference import integers, reference, sample
 from shardwise.verify import assert_verified
 from tests.generator.project import entry
@@ -178,3 +179,13 @@ def test_notation_is_sound_by_computation(project):
         return ties * (out_grad / ties.sum(1))[:, None]
 
     assert_verified(*project.load("registry").OPS)
+
+
+def test_a_graph_takes_the_generated_module(ops, project):
+    graph = Graph(registry=project.load("registry"))
+    assert graph.call("peak", graph.input("x", (4, 6))).shape == (4,)
+    graph.save(project.root / "graph.json")
+    loaded = Graph.load(project.root / "graph.json", registry=project.load("registry"))
+    assert [node.op for node in loaded.nodes] == ["peak"]
+    with pytest.raises(TypeError, match="from my_package import registry"):
+        Graph(registry=ops)

@@ -51,8 +51,7 @@ def test_check_shows_the_difference_and_generating_mends_it(project, spoil, word
 def test_stray_file_is_kept_and_fails_the_check(project):
     project.generate(SCALED)
     shutil.copy(project.out / "ops.py", project.out / "mine.py")
-    (warning,) = project.generate(MORE).warnings
-    assert "mine.py" in warning
+    assert "mine.py: warning" in project.generate(MORE).warnings[-1]
     assert (project.out / "mine.py").exists()
     assert "mine.py is a stray file" in project.generate(check=True).diff
 
@@ -166,7 +165,10 @@ def test_make_check_and_make_generate_in_a_checkout(tmp_path):
     for name in ("generator", "templates", "shardwise"):
         shutil.copytree(REPOSITORY / name, tmp_path / name)
     shutil.copy(REPOSITORY / "Makefile", tmp_path)
-    (tmp_path / "ops.yaml").write_text(SCALED)
+    with (tmp_path / "shardwise" / "rules" / "__init__.py").open("a") as rules:
+        rules.write("KERNELS = KernelTable([])\n")  # these ops would leave them all unused
+    meant = SCALED.replace("  backward :", "  replicated : true\n  backward :")
+    (tmp_path / "ops.yaml").write_text(meant)
     (tmp_path / "backward.yaml").write_text("")
 
     def make(target):
@@ -176,7 +178,9 @@ def test_make_check_and_make_generate_in_a_checkout(tmp_path):
         )
 
     assert make("generate").returncode == make("check").returncode == 0
-    (tmp_path / "ops.yaml").write_text(MORE)
+    (tmp_path / "ops.yaml").write_text(SCALED)
+    assert "error: without a rule" in make("check").stderr
+    (tmp_path / "ops.yaml").write_text(meant + entry("extra", rule="n -> n"))
     stale = make("check")
     assert stale.returncode != 0
     assert "+def extra(" in stale.stdout

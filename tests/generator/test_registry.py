@@ -12,12 +12,13 @@ from shardwise import ops, registry, reverse
 from shardwise.schema import REQUIRED
 from tests.generator.project import REPOSITORY
 
-ENTRIES = {
-    entry.get("op") or entry["backward_op"]: entry
-    for file in ("ops.yaml", "backward.yaml")
-    for entry in yaml.safe_load((REPOSITORY / file).read_text(encoding="utf-8"))
-    if "version" not in entry
-}
+
+def entries_of(*texts):
+    entries = [entry for text in texts for entry in yaml.safe_load(text) if "version" not in entry]
+    return {entry.get("op") or entry["backward_op"]: entry for entry in entries}
+
+
+ENTRIES = entries_of(*[(REPOSITORY / f).read_text("utf-8") for f in ("ops.yaml", "backward.yaml")])
 WORDS = {"true": True, "false": False, "DataType::UNDEFINED": None, "CPUPlace()": "cpu"}
 
 
@@ -60,7 +61,20 @@ def test_every_op_is_there_and_no_other():
 
 @pytest.mark.parametrize("name", ENTRIES)
 def test_op_is_as_declared(name):
-    entry, op = ENTRIES[name], registry.get(name)
+    check_declared(ENTRIES[name], registry.get(name), ops, reverse)
+
+
+def test_an_op_in_notation_would_pass_too(project):
+    page = (REPOSITORY / "docs" / "custom-ops.md").read_text(encoding="utf-8")
+    text = "".join(re.findall(r"```yaml\n# add to .*?\n(.*?)```", page, re.DOTALL))
+    project.generate(text)
+    for name in ("scores", "scores_grad"):
+        op = project.load("registry").get(name)
+        check_declared(entries_of(text)[name], op, project.load("ops"), project.load("reverse"))
+
+
+def check_declared(entry, op, ops, reverse):
+    name = op.name
     arguments, outputs = arguments_of(entry["args"]), outputs_of(entry["output"])
     assert [argument[:3] for argument in op.schema.args] == arguments
     assert [output[:2] for output in op.schema.outputs] == outputs
@@ -70,6 +84,8 @@ def test_op_is_as_declared(name):
     } == optional
 
     rule = entry.get("infer_meta", {}).get("spmd_rule")
+    if op.forward and "->" in (op.forward.rule or "") and not op.forward.forward:
+        rule = None if entry.get("replicated") else op.forward.rule  # notation serves both
     assert (op.rule, op.is_default) == (rule, rule is None)
     assert rule is None or rule in (*op.kernel.names, *op.kernel.gradient_names)
     assert (op.backward and op.backward.name) == entry.get("backward")

@@ -15,9 +15,11 @@ from shardwise.engine.bind.binding import (
     bind_gradient,
 )
 from shardwise.engine.bind.forward import forward_instance
+from shardwise.engine.bind.freeze import undescribed
 from shardwise.engine.bind.gradient import gradient_instance
 from shardwise.engine.bind.instance import Instance
 from shardwise.engine.describe.kernel import Kernel
+from shardwise.engine.describe.tensor import Tensor
 from shardwise.memo import Memo
 from shardwise.schema import Argument, Schema
 
@@ -52,10 +54,15 @@ class Declaration:
 
     def _run_rule(self, args: tuple[Any, ...]) -> Instance:
         binding = self._binding
-        if isinstance(binding, GradientBinding):
-            return gradient_instance(self.schema, binding, self._tensor_positions, args)
-        assert self.kernel is not None and binding is not None
-        return forward_instance(self.schema, self.kernel, binding, self._tensor_positions, args)
+        try:
+            if isinstance(binding, GradientBinding):
+                return gradient_instance(self.schema, binding, self._tensor_positions, args)
+            assert self.kernel is not None and binding is not None
+            return forward_instance(self.schema, self.kernel, binding, self._tensor_positions, args)
+        except KeyError as error:
+            if error.args and isinstance(error.args[0], Tensor):
+                raise undescribed(error.args[0]) from error
+            raise
 
     @cached_property
     def _instance_key(self) -> Callable[..., object]:

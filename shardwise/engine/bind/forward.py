@@ -1,10 +1,10 @@
 """Runs a forward op's rule, and freezes its description."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 from shardwise.engine.bind.binding import ForwardBinding
-from shardwise.engine.bind.freeze import constraints_of, rule_arguments
+from shardwise.engine.bind.freeze import constraints_of, rule_arguments, undescribed
 from shardwise.engine.bind.instance import Instance, Numbering, flattened, new
 from shardwise.engine.describe.description import Description, Out
 from shardwise.engine.describe.kernel import Kernel
@@ -64,11 +64,14 @@ def forward_instance(
     is_flat = True
     for output, out in zip(schema.outputs, described):
         if isinstance(out, Out):
-            outputs.append(_output(output.name, out, dtype, tensors, numbering))
+            outputs.append(_output(output.name, out, dtype, tensors, description.inputs, numbering))
             continue
         is_flat = False
         items = [(f"{output.name}[{at}]", item) for at, item in enumerate(out or ())]
-        listed = [_output(name, item, dtype, tensors, numbering) for name, item in items]
+        listed = [
+            _output(name, item, dtype, tensors, description.inputs, numbering)
+            for name, item in items
+        ]
         outputs.append(None if out is None else listed)
     if not is_flat:
         outputs, instance.output_form = flattened(outputs)
@@ -86,7 +89,12 @@ def forward_instance(
 
 
 def _output(
-    name: str, out: Out, dtype: str, tensors: list[Tensor], numbering: Numbering
+    name: str,
+    out: Out,
+    dtype: str,
+    tensors: list[Tensor],
+    described: Container[Tensor],
+    numbering: Numbering,
 ) -> BoundOutput:
     axes, shape = numbering.axes(out.dims)
     never_partial = out.never_partial or out.shape_only
@@ -102,7 +110,11 @@ def _output(
         if out.independent_of:
             unrelated = numbering.known(out.independent_of)
             reduces = tuple([factor for factor in reduces if factor not in unrelated])
-    plus = tensors.index(out.plus) if out.plus in tensors else None
+    plus = None
+    if out.plus is not None:
+        if out.plus not in tensors or out.plus not in described:
+            raise undescribed(out.plus)
+        plus = tensors.index(out.plus)
     record = (name, shape, out.dtype or dtype, axes, reduces, never_partial, plus, False)
     return new(BoundOutput, (*record, out.is_opaque))
 

@@ -43,6 +43,12 @@ def tensor_of(name: str, spec: TensorSpec) -> Tensor:
     return Tensor(name, shape, layout.dtype)
 
 
+def undescribed(tensor: Tensor) -> ShardingError:
+    return ShardingError(
+        f"the rule uses {tensor.name}, but gives it no axes; add it to the description's `inputs`"
+    )
+
+
 def constraints_of(
     numbering: Numbering,
     description: Description,

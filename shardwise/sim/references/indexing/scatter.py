@@ -49,7 +49,7 @@ def scatter(x: Array, index: Array, updates: Array, overwrite: bool) -> Array:
     return _combined(_assigned(x, where, 0), where, updates)
 
 
-@reference("scatter_grad")
+@reference("scatter_grad", surrogates=["updates_grad"])
 def scatter_grad(index: Array, updates: Array, out_grad: Array) -> tuple[Array, Array]:
     """As in Paddle and PyTorch, an update that was overwritten gets a gradient too."""
     where = (flat(index),)
@@ -90,10 +90,11 @@ def index_put(x: Array, indices: list[Array], value: Array, accumulate: bool) ->
     return (_combined if accumulate else _assigned)(x, tuple(indices), value)
 
 
-@reference("index_put_grad")
+@reference("index_put_grad", surrogates=["value_grad"])
 def index_put_grad(
     indices: list[Array], value: Array, out_grad: Array, accumulate: bool
 ) -> tuple[Array, Array]:
+    """As in `scatter_grad`, a value that was overwritten gets a gradient too."""
     x_grad = out_grad if accumulate else _assigned(out_grad, tuple(indices), 0)
     return x_grad, sum_to(out_grad[tuple(indices)], value.shape)
 
