@@ -36,7 +36,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="also write the rules for these: dtensor, jax, paddle, or a target of --templates",
     )
     parser.add_argument(
-        "--templates", type=path, metavar="DIR", help="templates that override ours by name"
+        "--templates",
+        "--t",  # released as an abbreviation, which --target would make ambiguous
+        type=path,
+        metavar="DIR",
+        help="templates that override ours by name",
     )
     parser.add_argument(
         "--check", action="store_true", help="write nothing; fail with a diff if DIR is stale"
