@@ -26,6 +26,7 @@ lint: $(VENV)/.has-dev
 bench: $(VENV)/.has-bench
 	$(RUN) -m benchmarks.calls
 	$(RUN) benchmarks/plan.py
+	$(RUN) -m benchmarks.importing
 
 $(RUN):
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("shardwise needs Python 3.11 or newer: make PYTHON=python3.11")'
