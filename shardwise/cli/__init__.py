@@ -1,6 +1,8 @@
 """The `shardwise` command. Each subcommand is a module here, imported only when it is run."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import sys
@@ -42,6 +44,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command = given[0]
     if isinstance(sys.stdout, io.TextIOWrapper):  # a description may be in any script
         sys.stdout.reconfigure(errors="backslashreplace")
+    if command == "plan" and arguments is None:  # the process is ours
+        _collect_garbage_rarely()
     try:
         with termination_raises():
             module = import_module(f"{__name__}.{command}")
@@ -66,6 +70,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         message = str(error)
     print(f"shardwise {command}: error: {message}", file=sys.stderr)
     return _BAD_INPUT
+
+
+def _collect_garbage_rarely() -> None:
+    """Modules and graphs live until the end, and walking them takes a third of a plan's time."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def _discard_output() -> None:

@@ -69,7 +69,9 @@ def generalised(
     """
     steps = [step for step in trace.program.steps if not isinstance(step, Repeat)]
     traced = sum(len(step.calls) if isinstance(step, Span) else 1 for step in steps)
-    if traced <= MAX_SYMBOLIC_CALLS and max(sizes.values()) > 1:
+    if traced > MAX_SYMBOLIC_CALLS:
+        _log.info("%s is kept at fixed sizes: it makes %d distinct calls", trace.name, traced)
+    elif max(sizes.values()) > 1:
         try:
             program, guards = _trace_symbolic(rebuild(), axes, sizes)
             symbolic = trace._replace(program=program, has_symbols=True)
