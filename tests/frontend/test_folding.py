@@ -1,4 +1,4 @@
-"""Tracing equal blocks once gives the graph that a full trace gives."""
+"""Tracing equal layers once gives the graph that a full trace gives."""
 
 import pytest
 
@@ -8,7 +8,7 @@ pytest.importorskip("transformers")
 from torch import nn  # noqa: E402
 
 from shardwise.frontend import from_module  # noqa: E402
-from shardwise.frontend.folding.folded import Repeat  # noqa: E402
+from shardwise.frontend.folding.folded import Replay  # noqa: E402
 from shardwise.frontend.huggingface import build_model, example_inputs  # noqa: E402
 from shardwise.frontend.symbolic.tracing import Example, trace_fixed  # noqa: E402
 from tests.frontend.models import contents, deep_config  # noqa: E402
@@ -24,7 +24,7 @@ def repeated_modules(make):
     folded, graph = trace_fixed(example(), example)
     model, inputs = example()
     assert contents(graph) == contents(from_module(model, (), inputs))
-    return [step.module for step in folded.steps if isinstance(step, Repeat)]
+    return [step.module for step in folded.steps if isinstance(step, Replay)]
 
 
 @pytest.mark.parametrize(

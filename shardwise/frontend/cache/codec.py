@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from shardwise.frontend.folding.folded import Folded, Repeat, Span
+from shardwise.frontend.folding.folded import Folded, Replay, Span
 from shardwise.frontend.program import Block, Call, Ref, Source, Symbol
 from shardwise.frontend.symbolic.sizes import Domain, Expression
 from shardwise.frontend.symbolic.trace import Trace
@@ -18,7 +18,7 @@ _RECORDS = (
     Expression,
     Folded,
     Ref,
-    Repeat,
+    Replay,
     Source,
     Span,
     Symbol,

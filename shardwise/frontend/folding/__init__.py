@@ -1,7 +1,10 @@
-"""Traces one of each set of equal blocks of a model, and repeats its calls for the others.
+"""Traces one of each set of equal layers of a model, and replays its calls for the others.
 
-The model's own loop over its layers runs in full. A block's call is skipped only if an earlier
-call had equal arguments, and every attribute that the earlier one read is equal in this block.
+The model's own loop over its layers runs in full. A layer's call is skipped only if an earlier
+call had equal arguments, and every attribute that the earlier one read is equal in this layer.
+
+This only saves tracing. The graph has every layer, and `shardwise.graph` finds its repeated blocks
+in the same way whatever it came from.
 """
 
 __all__: list[str] = []

@@ -1,4 +1,4 @@
-"""Comparable copies of whatever a block is given or reads, to tell when two calls must be alike."""
+"""Comparable copies of whatever a layer is given or reads, to tell when two calls must be alike."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class Fingerprinter:
     """Equal fingerprints mean that code cannot tell the values apart. If in doubt, they differ."""
 
     def __init__(self, known: Mapping[int, Hashable], submodules: Container[int]) -> None:
-        """By `identity`: the fingerprints of the block's own parts, and all the model's modules."""
+        """By `identity`: the fingerprints of the layer's own parts, and all the model's modules."""
         self._submodules = submodules
         self._seen: dict[int, Any] = dict(known)
         self._alive: list[Any] = []  # so that no id is used twice
@@ -61,7 +61,7 @@ class Fingerprinter:
             return _Same(value)
         if isinstance(value, FunctionType):
             return _Same(value), [self.of(cell.cell_contents) for cell in value.__closure__ or ()]
-        if identity(value) in self._submodules:  # outside the block
+        if identity(value) in self._submodules:  # outside the layer
             return object()
         if isinstance(value, MethodType):
             return _Same(value.__func__), self.of(value.__self__)

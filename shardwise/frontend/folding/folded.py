@@ -1,4 +1,4 @@
-"""A program whose repeated blocks are stored once, and how it becomes the whole program again."""
+"""A program whose repeated layers are stored once, and how it becomes the whole program again."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from shardwise.frontend.program import Block, Call, Program, Ref, Source
 
-STATE = "state:"  # starts the name that calls give to a block's parameter or buffer
+STATE = "state:"  # starts the name that calls give to a layer's parameter or buffer
 
 
 class UnfoldableError(Exception):
@@ -17,7 +17,7 @@ class UnfoldableError(Exception):
 
 
 class Span(NamedTuple):
-    """The calls of a block that was traced, and that later blocks repeat."""
+    """The calls of a layer that was traced, and that later layers replay."""
 
     module: str
     inputs: tuple[str, ...]
@@ -26,8 +26,8 @@ class Span(NamedTuple):
     outputs: tuple[str, ...]
 
 
-class Repeat(NamedTuple):
-    """The calls of a span, made by another block on other tensors."""
+class Replay(NamedTuple):
+    """The calls of a span, made by another layer on other tensors."""
 
     span: int  # its position among the spans
     module: str
@@ -37,7 +37,7 @@ class Repeat(NamedTuple):
 
 class Folded(NamedTuple):
     sources: tuple[Source, ...]
-    steps: tuple[Call | Span | Repeat, ...]
+    steps: tuple[Call | Span | Replay, ...]
     outputs: Mapping[str, Ref]
     updates: Mapping[str, Ref]
 
@@ -48,8 +48,8 @@ def unfold(folded: Folded) -> Program:
     names, spans, calls = dict[str, Ref](), list[Span](), list[Call]()
     names.update(unfolding.sources)
     for step in folded.steps:
-        if isinstance(step, Repeat):
-            calls += unfolding.repeat(spans[step.span], step, names)
+        if isinstance(step, Replay):
+            calls += unfolding.replay(spans[step.span], step, names)
         else:
             spans += [step] if isinstance(step, Span) else []
             calls += unfolding.copy(step.calls if isinstance(step, Span) else [step], names)
@@ -79,7 +79,7 @@ class Numbering:
 
 
 class _Scope(dict[str, Ref]):
-    """The tensors of one repeat, by their names in the span."""
+    """The tensors of one replay, by their names in the span."""
 
     def __init__(self, sources: Mapping[str, Ref], old: str, new: str) -> None:
         self._sources, self._old, self._new = sources, f"{STATE}{old}.", f"{STATE}{new}."
@@ -93,19 +93,19 @@ class _Unfolding:
     def __init__(self, sources: Iterable[Source]) -> None:
         self.sources = {source.ref.name: source.ref for source in sources}
         self._numbering = Numbering()
-        self._repeats = 0
+        self._replays = 0
 
-    def repeat(self, span: Span, repeat: Repeat, names: dict[str, Ref]) -> list[Call]:
-        self._repeats += 1
-        scope = _Scope(self.sources, span.module, repeat.module)
-        scope.update(zip(span.inputs, [names[name] for name in repeat.inputs]))
+    def replay(self, span: Span, replay: Replay, names: dict[str, Ref]) -> list[Call]:
+        self._replays += 1
+        scope = _Scope(self.sources, span.module, replay.module)
+        scope.update(zip(span.inputs, [names[name] for name in replay.inputs]))
 
         def moved(path: str) -> str:
             is_inside = f"{path}.".startswith(f"{span.module}.")
-            return repeat.module + path[len(span.module) :] if is_inside else path
+            return replay.module + path[len(span.module) :] if is_inside else path
 
-        calls = self.copy(span.calls, scope, f"@{self._repeats}", moved)
-        names.update(zip(repeat.inputs + repeat.results, [scope[name] for name in span.outputs]))
+        calls = self.copy(span.calls, scope, f"@{self._replays}", moved)
+        names.update(zip(replay.inputs + replay.results, [scope[name] for name in span.outputs]))
         return calls
 
     def copy(

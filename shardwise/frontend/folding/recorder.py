@@ -1,8 +1,8 @@
-"""Stands in for each block's `forward` during an export, and marks its call in the trace.
+"""Stands in for each layer's `forward` during an export, and marks its call in the trace.
 
-A block that is traced has its calls between the ops ENTER and LEAVE. One that repeats an earlier
-block is the one op REPEAT. Export spends about a millisecond on every parameter, so those of the
-blocks are hidden from it, and ENTER makes them.
+A layer that is traced has its calls between the ops ENTER and LEAVE. One that repeats an earlier
+layer is the one op REPLAY. Export spends about a millisecond on every parameter, so those of the
+layers are hidden from it, and ENTER makes them.
 """
 
 from __future__ import annotations
@@ -17,26 +17,26 @@ from unittest.mock import patch
 import torch
 from torch.utils._pytree import tree_flatten
 
-from shardwise.frontend.folding.blocks import ModelBlock
 from shardwise.frontend.folding.fingerprint import Fingerprinter, identity, is_traced, metadata
 from shardwise.frontend.folding.folded import UnfoldableError
+from shardwise.frontend.folding.layers import Layer
 
-ENTER, LEAVE, REPEAT = (
-    f"shardwise_folding.{name}.default" for name in ("enter", "leave", "repeat")
+ENTER, LEAVE, REPLAY = (
+    f"shardwise_folding.{name}.default" for name in ("enter", "leave", "replay")
 )
 
 _TABLES = ("_modules", "_parameters", "_buffers")  # `Module` reads these through `__dict__`
 _ABSENT = ("no such attribute",)
 _PLAIN = (type(None), bool, int, float, str)
 
-_Attribute = tuple[str, str]  # a module's path within its block, and a name
+_Attribute = tuple[str, str]  # a module's path within its layer, and a name
 _pending: list[Callable[[], list[Any]]] = []  # gives the results of the mark that is being traced
 
 
 class Visit(NamedTuple):
-    """One call of a block."""
+    """One call of a layer."""
 
-    block: ModelBlock
+    layer: Layer
     original: int  # the position of the visit that was traced, which may be this one
 
 
@@ -53,20 +53,20 @@ class _Template:
 
 
 class Recorder:
-    def __init__(self, model: Any, blocks: Sequence[ModelBlock]) -> None:
+    def __init__(self, model: Any, layers: Sequence[Layer]) -> None:
         self.visits: list[Visit] = []
-        self._model, self._blocks = model, blocks
+        self._model, self._layers = model, layers
         self._templates: dict[Any, list[_Template]] = {}
-        self._is_in_block = False
+        self._is_in_layer = False
         self._submodules = set(map(identity, model.modules()))
-        self._tables = {id(s.table): (s.table, dict(s.table)) for b in blocks for s in b.state}
+        self._tables = {id(s.table): (s.table, dict(s.table)) for b in layers for s in b.state}
 
     @contextmanager
     def installed(self) -> Iterator[None]:
         """The model is not fit for another use afterwards."""
-        for block in self._blocks:
-            module = block.modules[""]
-            module.forward = wraps(module.forward)(partial(self._call, block, module.forward))
+        for layer in self._layers:
+            module = layer.modules[""]
+            module.forward = wraps(module.forward)(partial(self._call, layer, module.forward))
         self._hide_state()
         with (
             self._model.register_forward_pre_hook(lambda *_: self._show_state()),
@@ -75,85 +75,83 @@ class Recorder:
             yield
 
     def _hide_state(self) -> None:
-        for block in self._blocks:
-            for state in block.state:
+        for layer in self._layers:
+            for state in layer.state:
                 if state.table.pop(state.key, None) is not state.tensor:
-                    raise UnfoldableError(f"the model replaces {block.path}.{state.name}")
+                    raise UnfoldableError(f"the model replaces {layer.path}.{state.name}")
 
     def _show_state(self) -> None:
-        """The code around a block may ask for the dtype of its weights."""
+        """The code around a layer may ask for the dtype of its weights."""
         for table, original in self._tables.values():
             restored = original | table  # a tied tensor is now export's, and stays so
             table.clear()
             table.update(restored)
 
-    def _call(self, block: ModelBlock, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if self._is_in_block:
-            raise UnfoldableError(f"another block calls {block.path}")
-        if any(state.table.get(state.key) is not state.tensor for state in block.state):
-            raise UnfoldableError(f"the model replaces a tensor of {block.path}")
-        printer = self._fingerprinter(block)
+    def _call(self, layer: Layer, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if self._is_in_layer:
+            raise UnfoldableError(f"another layer calls {layer.path}")
+        if any(state.table.get(state.key) is not state.tensor for state in layer.state):
+            raise UnfoldableError(f"the model replaces a tensor of {layer.path}")
+        printer = self._fingerprinter(layer)
         arguments = printer.of_arguments((args, kwargs))
-        templates = self._templates.setdefault(block.structure, [])
+        templates = self._templates.setdefault(layer.structure, [])
         for template in templates:
-            if _matches(template, block, printer, arguments):
-                self.visits.append(Visit(block, template.visit))
-                results = _mark("repeat", printer.tensors, partial(_aliases, template.results))
+            if _matches(template, layer, printer, arguments):
+                self.visits.append(Visit(layer, template.visit))
+                results = _mark("replay", printer.tensors, partial(_aliases, template.results))
                 return template.rebuild([*printer.tensors, *results])
 
         template = _Template(len(self.visits), arguments)
-        self.visits.append(Visit(block, template.visit))
-        with self._entered(block, printer.tensors):
-            with _watching(block, template, self._fingerprinter(block)):
+        self.visits.append(Visit(layer, template.visit))
+        with self._entered(layer, printer.tensors):
+            with _watching(layer, template, self._fingerprinter(layer)):
                 returned = forward(*args, **kwargs)
-            after = self._fingerprinter(block)
-            is_pure = _matches(template, block, after, after.of_arguments((args, kwargs)))
+            after = self._fingerprinter(layer)
+            is_pure = _matches(template, layer, after, after.of_arguments((args, kwargs)))
         is_pure &= list(map(id, after.tensors)) == list(map(id, printer.tensors))
         if _leave(template, printer.tensors, returned) and is_pure and not template.has_writes:
             templates.append(template)
         return returned
 
-    def _fingerprinter(self, block: ModelBlock) -> Fingerprinter:
-        known = {identity(module): ("module", path) for path, module in block.modules.items()}
-        known |= {id(state.table[state.key]): ("state", state.name) for state in block.state}
+    def _fingerprinter(self, layer: Layer) -> Fingerprinter:
+        known = {identity(module): ("module", path) for path, module in layer.modules.items()}
+        known |= {id(state.table[state.key]): ("state", state.name) for state in layer.state}
         return Fingerprinter(known, self._submodules)
 
     @contextmanager
-    def _entered(self, block: ModelBlock, inputs: list[Any]) -> Iterator[None]:
-        stand_ins = _mark("enter", inputs, lambda: [_like(state.tensor) for state in block.state])
-        for state, stand_in in zip(block.state, stand_ins):
+    def _entered(self, layer: Layer, inputs: list[Any]) -> Iterator[None]:
+        stand_ins = _mark("enter", inputs, lambda: [_like(state.tensor) for state in layer.state])
+        for state, stand_in in zip(layer.state, stand_ins):
             state.table[state.key] = stand_in
-        self._is_in_block = True
+        self._is_in_layer = True
         yield
-        self._is_in_block = False
-        for state, stand_in in zip(block.state, stand_ins):
+        self._is_in_layer = False
+        for state, stand_in in zip(layer.state, stand_ins):
             if state.table.get(state.key) is not stand_in:
-                raise UnfoldableError(f"{block.path} replaces its {state.name}")
+                raise UnfoldableError(f"{layer.path} replaces its {state.name}")
             state.table[state.key] = state.tensor
 
 
-def _matches(
-    template: _Template, block: ModelBlock, printer: Fingerprinter, arguments: Any
-) -> bool:
+def _matches(template: _Template, layer: Layer, printer: Fingerprinter, arguments: Any) -> bool:
     return arguments == template.arguments and all(
-        printer.of(vars(block.modules[path]).get(name, _ABSENT)) == seen
+        printer.of(vars(layer.modules[path]).get(name, _ABSENT)) == seen
         for (path, name), seen in reversed(template.reads.items())
     )
 
 
 @contextmanager
-def _watching(block: ModelBlock, template: _Template, printer: Fingerprinter) -> Iterator[None]:
-    """Note which attributes of the block's modules are read, and whether any is set."""
-    paths = {identity(module): path for path, module in block.modules.items()}
+def _watching(layer: Layer, template: _Template, printer: Fingerprinter) -> Iterator[None]:
+    """Note which attributes of the layer's modules are read, and whether any is set."""
+    paths = {identity(module): path for path, module in layer.modules.items()}
     read, write = object.__getattribute__, torch.nn.Module.__setattr__
 
-    for path, module in block.modules.items():
+    for path, module in layer.modules.items():
         template.reads.update({(path, name): printer.of(vars(module)[name]) for name in _TABLES})
 
     def on_read(module: Any, name: str) -> Any:
         fields = read(module, "__dict__")
         path = paths.get(id(fields))
-        # Not `forward`, which is ours for the block itself.
+        # Not `forward`, which is ours for the layer itself.
         if path is not None and (path, name) not in template.reads and (path or name != "forward"):
             template.reads[path, name] = printer.of(fields.get(name, _ABSENT))
         return read(module, name)
@@ -162,7 +160,7 @@ def _watching(block: ModelBlock, template: _Template, printer: Fingerprinter) ->
         if identity(module) in paths:
             template.has_writes = True
             if name in module._buffers:
-                raise UnfoldableError(f"{block.path} sets the buffer {name}")
+                raise UnfoldableError(f"{layer.path} sets the buffer {name}")
         write(module, name, value)
 
     with ExitStack() as patches:
@@ -199,7 +197,7 @@ def _like(tensor: Any) -> Any:
         tensor.shape, tensor.stride(), dtype=tensor.dtype, device=tensor.device
     ).requires_grad_(tensor.requires_grad)
     if metadata(made) != metadata(tensor):
-        raise UnfoldableError("a block's tensor is a view of another")
+        raise UnfoldableError("a layer's tensor is a view of another")
     return made
 
 
@@ -216,7 +214,7 @@ def _mark(name: str, tensors: list[Any], results: Callable[[], list[Any]]) -> li
 @cache
 def _define_marks() -> Any:
     library = torch.library.Library("shardwise_folding", "DEF")
-    for name in ("enter", "leave", "repeat"):
+    for name in ("enter", "leave", "replay"):
         library.define(f"{name}(Tensor[] tensors) -> Tensor[]")
         library.impl(name, lambda tensors: _pending[-1](), "CompositeImplicitAutograd")
     return library  # its ops last as long as it does

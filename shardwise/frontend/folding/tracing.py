@@ -1,4 +1,4 @@
-"""Exports a model with its blocks marked, and reads the result as a folded program."""
+"""Exports a model with its layers marked, and reads the result as a folded program."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ import torch
 
 from shardwise.frontend.aten.table import CHECKS
 from shardwise.frontend.exported import described
-from shardwise.frontend.folding.blocks import ModelBlock, find_blocks
 from shardwise.frontend.folding.folded import (
     STATE,
     Folded,
     Numbering,
-    Repeat,
+    Replay,
     Span,
     UnfoldableError,
 )
-from shardwise.frontend.folding.recorder import ENTER, LEAVE, REPEAT, Recorder, Visit
+from shardwise.frontend.folding.layers import Layer, find_layers
+from shardwise.frontend.folding.recorder import ENTER, LEAVE, REPLAY, Recorder, Visit
 from shardwise.frontend.modules import export
 from shardwise.frontend.program import Block, Call, Program, Ref, Source, Symbol, all_calls, refs_in
 
@@ -26,21 +26,21 @@ _INLINE_CONSTANT = "lifted_tensor_"  # starts export's name for a `torch.tensor(
 
 
 class MarkedExport:
-    """The export of a model's distinct blocks and of all around them. It spoils the model."""
+    """The export of a model's distinct layers and of all around them. It spoils the model."""
 
     def __init__(self, model: Any, inputs: Mapping[str, Any], dynamic_shapes: Any = None) -> None:
-        blocks = find_blocks(model)
+        layers = find_layers(model)
         state = (
             *model.named_parameters(remove_duplicate=False),
             *model.named_buffers(remove_duplicate=False),
         )
         self._order = {name: at for at, (name, _) in enumerate(state)}
-        self._hidden = list(_hidden_sources(blocks))
-        recorder = Recorder(model, blocks)
+        self._hidden = list(_hidden_sources(layers))
+        recorder = Recorder(model, layers)
         with torch.enable_grad(), recorder.installed():
             self.exported = export(model, (), inputs, type(model).__name__, dynamic_shapes)
         self._visits = recorder.visits
-        _check_no_weight_is_a_constant(blocks, self.exported.constants.values())
+        _check_no_weight_is_a_constant(layers, self.exported.constants.values())
 
     def folded(self, program: Program) -> Folded:
         """`program` is what was read from `exported`."""
@@ -62,21 +62,21 @@ def check_numbering(program: Program) -> None:
             raise UnfoldableError(f"the call {call.name} is numbered out of turn")
 
 
-def _hidden_sources(blocks: Iterable[ModelBlock]) -> Iterator[Source]:
-    for block in blocks:
-        for state in block.state:
-            name = f"{block.path}.{state.name}"
+def _hidden_sources(layers: Iterable[Layer]) -> Iterator[Source]:
+    for layer in layers:
+        for state in layer.state:
+            name = f"{layer.path}.{state.name}"
             role = "parameter" if state.is_parameter else "buffer"
             ref = described(STATE + name, state.tensor)
             yield Source(ref, role, name, state.tensor.requires_grad)
 
 
-def _check_no_weight_is_a_constant(blocks: Iterable[ModelBlock], constants: Iterable[Any]) -> None:
-    """That is how export sees a hidden weight that the code around its block computes with."""
+def _check_no_weight_is_a_constant(layers: Iterable[Layer], constants: Iterable[Any]) -> None:
+    """That is how export sees a hidden weight that the code around its layer computes with."""
     storages = {each.untyped_storage()._cdata for each in constants}
-    for block in blocks if storages else ():
-        if any(state.tensor.untyped_storage()._cdata in storages for state in block.state):
-            raise UnfoldableError(f"a tensor of {block.path} is used outside it")
+    for layer in layers if storages else ():
+        if any(state.tensor.untyped_storage()._cdata in storages for state in layer.state):
+            raise UnfoldableError(f"a tensor of {layer.path} is used outside it")
 
 
 def _with_tensors(calls: Sequence[Call]) -> list[Call]:
@@ -96,26 +96,26 @@ def _with_tensors(calls: Sequence[Call]) -> list[Call]:
     return kept
 
 
-def _steps(calls: list[Call], visits: Sequence[Visit]) -> Iterator[Call | Span | Repeat]:
-    marks = [at for at, call in enumerate(calls) if call.op in (ENTER, REPEAT)]
+def _steps(calls: list[Call], visits: Sequence[Visit]) -> Iterator[Call | Span | Replay]:
+    marks = [at for at, call in enumerate(calls) if call.op in (ENTER, REPLAY)]
     if len(marks) != len(visits):
-        raise UnfoldableError("a block runs without gradients, or under autocast")
+        raise UnfoldableError("a layer runs without gradients, or under autocast")
     repeated = sorted({visit.original for at, visit in enumerate(visits) if visit.original != at})
     position, state = 0, dict[str, Ref]()
-    for at, (start, (block, original)) in enumerate(zip(marks, visits)):
+    for at, (start, (layer, original)) in enumerate(zip(marks, visits)):
         yield from _renamed(calls[position:start], state)
         mark = calls[start]
         inputs, results = _names(mark, state), tuple(ref.name for ref in mark.results if ref)
-        if mark.op == REPEAT:
-            yield Repeat(repeated.index(original), block.path, inputs, results)
+        if mark.op == REPLAY:
+            yield Replay(repeated.index(original), layer.path, inputs, results)
             position = start + 1
             continue
-        for ref, own in zip(filter(None, mark.results), block.state, strict=True):
-            state[ref.name] = ref._replace(name=f"{STATE}{block.path}.{own.name}")
+        for ref, own in zip(filter(None, mark.results), layer.state, strict=True):
+            state[ref.name] = ref._replace(name=f"{STATE}{layer.path}.{own.name}")
         stop = next(end for end in range(start, len(calls)) if calls[end].op == LEAVE)
         body, position = _renamed(calls[start + 1 : stop], state), stop + 1
         if at in repeated:
-            yield Span(block.path, inputs, tuple(body), _names(calls[stop], state))
+            yield Span(layer.path, inputs, tuple(body), _names(calls[stop], state))
         else:
             yield from body
     yield from _renamed(calls[position:], state)
@@ -140,7 +140,7 @@ def _renamed(calls: Iterable[Call], state: Mapping[str, Ref]) -> list[Call]:
 def _check_spans_are_closed(folded: Folded) -> None:
     """A span may take and give activations only as arguments and results.
 
-    Any other way, such as a hook that collects them, would not work for its repeats.
+    Any other way, such as a hook that collects them, would not work for its replays.
     """
     sources = {s.ref.name for s in folded.sources if _INLINE_CONSTANT not in s.name}
     private: dict[str, str] = {}

@@ -7,7 +7,7 @@ from typing import Any, TypeGuard
 
 import sympy
 
-from shardwise.frontend.folding.folded import Folded, Repeat, Span
+from shardwise.frontend.folding.folded import Folded, Replay, Span
 from shardwise.frontend.program import Call, all_calls
 from shardwise.frontend.symbolic.sizes import BATCH, SEQ, Expression, Sizes, fixed
 from shardwise.frontend.symbolic.trace import may_be_lone
@@ -145,7 +145,7 @@ def _can_fail(guard: Expression | int) -> TypeGuard[Expression]:
 
 def _calls(program: Folded) -> Iterator[Call]:
     for step in program.steps:
-        if not isinstance(step, Repeat):
+        if not isinstance(step, Replay):
             yield from all_calls(step.calls if isinstance(step, Span) else [step])
 
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import torch
 
 from shardwise.frontend.exported import read_exported
-from shardwise.frontend.folding.folded import Folded, Repeat, Span, unfold
+from shardwise.frontend.folding.folded import Folded, Replay, Span, unfold
 from shardwise.frontend.folding.tracing import MarkedExport, check_numbering
 from shardwise.frontend.lowering import lower
 from shardwise.frontend.modules import export
@@ -67,7 +67,7 @@ def generalised(
 
     `axes` names the sizes of each input. The result is known to give `graph` at `sizes`.
     """
-    steps = [step for step in trace.program.steps if not isinstance(step, Repeat)]
+    steps = [step for step in trace.program.steps if not isinstance(step, Replay)]
     traced = sum(len(step.calls) if isinstance(step, Span) else 1 for step in steps)
     if traced > MAX_SYMBOLIC_CALLS:
         _log.info("%s is kept at fixed sizes: it makes %d distinct calls", trace.name, traced)

@@ -1,4 +1,4 @@
-"""Finds a model's blocks: the members of its lists of layers."""
+"""Finds a model's layers: the members of its lists of modules."""
 
 from __future__ import annotations
 
@@ -14,32 +14,32 @@ _LISTS = (torch.nn.ModuleList, torch.nn.ModuleDict, torch.nn.Sequential)
 
 
 class State(NamedTuple):
-    """A parameter or buffer that has one name, and so belongs to one block."""
+    """A parameter or buffer that has one name, and so belongs to one layer."""
 
-    name: str  # within the block
+    name: str  # within the layer
     table: dict[str, Any]  # the `_parameters` or `_buffers` that holds it
     key: str
     tensor: Any
     is_parameter: bool
 
 
-class ModelBlock(NamedTuple):
+class Layer(NamedTuple):
     path: str
-    modules: dict[str, Any]  # by path within the block, which is itself ""
+    modules: dict[str, Any]  # by path within the layer, which is itself ""
     state: tuple[State, ...]
     structure: tuple[Any, ...]  # the classes of the modules, and the metadata of the state
 
 
-def find_blocks(model: Any) -> list[ModelBlock]:
+def find_layers(model: Any) -> list[Layer]:
     """The outermost members of lists that have a twin. One with none is searched for smaller ones.
 
-    If it holds none, it is a block too, as a model may call one layer many times.
+    If it holds none, it is a layer too, as a model may call one layer many times.
     """
     named = list(model.named_modules(remove_duplicate=False))
     names = Counter(id(module) for _, module in named)
     names.update(id(each.tensor) for _, module in named for each in _state("", module))
     members = [
-        _block(f"{path}.{key}".removeprefix("."), member, names)
+        _layer(f"{path}.{key}".removeprefix("."), member, names)
         for path, module in named
         if isinstance(module, _LISTS)
         for key, member in module.named_children()
@@ -49,26 +49,26 @@ def find_blocks(model: Any) -> list[ModelBlock]:
     members = [m for m in members if all(names[id(part)] == 1 for part in m.modules.values())]
     twins = Counter(member.structure for member in members)
     have_twins = {id(member.modules[""]) for member in members if twins[member.structure] > 1}
-    blocks, taken = [], set()
+    layers, taken = [], set()
     for member in members:  # outer ones come first
         own, inner = id(member.modules[""]), set(map(id, member.modules.values()))
         if own not in taken and (own in have_twins or have_twins.isdisjoint(inner)):
-            blocks.append(member)
+            layers.append(member)
             taken |= inner
-    return blocks
+    return layers
 
 
 def _can_be_called(module: Any) -> bool:
     return type(module).forward is not torch.nn.Module.forward
 
 
-def _block(path: str, module: Any, names: Counter[int]) -> ModelBlock:
+def _layer(path: str, module: Any, names: Counter[int]) -> Layer:
     modules = dict(module.named_modules())
     state = [each for name, part in modules.items() for each in _state(name, part)]
     own = tuple([each for each in state if names[id(each.tensor)] == 1])
     classes = [(name, type(part)) for name, part in modules.items()]
     tensors = [(each.name, type(each.tensor), metadata(each.tensor)) for each in own]
-    return ModelBlock(path, modules, own, (*classes, *tensors))
+    return Layer(path, modules, own, (*classes, *tensors))
 
 
 def _state(path: str, module: Any) -> Iterator[State]:
