@@ -25,7 +25,7 @@ lint: $(VENV)/.has-dev
 
 bench: $(VENV)/.has-bench
 	$(RUN) -m benchmarks.calls
-	$(RUN) benchmarks/plan.py
+	$(RUN) benchmarks/plan.py --baseline 7feb0df
 	$(RUN) -m benchmarks.importing
 
 $(RUN):
