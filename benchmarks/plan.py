@@ -20,7 +20,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 LAYERS, BATCH, SEQ = 32, 8, 2048
-MESHES = ("dp=8,tp=1", "dp=4,tp=2", "dp=2,tp=4", "dp=1,tp=8")
+MESHES = ("dp=4,tp=2", "dp=2,tp=4", "dp=4,tp=4", "dp=2,tp=8")
 # The two cases of each ratio, and its target.
 RATIOS = [
     ("plan", "DTensor", "at most 0.20"),

@@ -19,7 +19,6 @@ NodeRole = Literal[
     "input_gradient",  # hands an input's whole gradient to the caller
 ]
 AddedRole = Literal["gradient", "optimizer_state"]
-SEVERAL = 2  # as a number of readers
 
 
 class TrainingValue(NamedTuple):
@@ -28,7 +27,7 @@ class TrainingValue(NamedTuple):
     trainable: bool = False
     of: int = -1  # the value that a gradient or a piece of optimizer state belongs to
     # The next three are about the whole graph, and not only the block.
-    readers: int = 0  # 0, 1 or SEVERAL, in both phases
+    is_read: bool = False  # in either phase
     feeds_layer: bool = False  # whether a node with a parameter depends on it
     feeds_unruled: bool = False  # whether an op with no rule does, with no layer in between
 
@@ -44,6 +43,10 @@ class TrainingNode(NamedTuple):
     # the matching tensor among that node's inputs and then outputs.
     forward: int = -1
     mirrors: tuple[int, ...] = ()
+    # Also of a gradient node: each input that is a gradient, with the value that it belongs to,
+    # and the value that each output belongs to.
+    incoming: tuple[tuple[int, int], ...] = ()
+    outgoing: tuple[Any, ...] = ()
     is_parameter: tuple[bool, ...] = ()  # for each input
     has_one_reader: tuple[bool, ...] = ()  # for each input of a forward node
     stops_gradient: bool = False  # whether a gradient would pass, but the op has none

@@ -6,7 +6,7 @@ answers: two instances share a block only if they are equal in all that a pass m
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain, count, pairwise, takewhile
+from itertools import chain, compress, count, pairwise, repeat, takewhile
 from operator import eq, itemgetter
 from typing import Any, NamedTuple
 
@@ -72,8 +72,8 @@ class _Cutter:
     def cuts(self) -> list[int]:
         """Where the instances of repeated blocks start and stop."""
         cuts: set[int] = set()
-        for repeat in find_repeats([node.op for node in self.nodes], _LEAST_SAVING):
-            cuts.update(self._confirmed(self._rounds(repeat)))
+        for found in find_repeats([node.op for node in self.nodes], _LEAST_SAVING):
+            cuts.update(self._confirmed(self._rounds(found)))
         return sorted(cuts)
 
     def piece(self, start: int, stop: int) -> _Piece:
@@ -81,9 +81,9 @@ class _Cutter:
             self._pieces[start, stop] = self._piece(self.nodes[start:stop])
         return self._pieces[start, stop]
 
-    def _rounds(self, repeat: Repeat) -> range:
+    def _rounds(self, found: Repeat) -> range:
         """The cuts around each round of the same ops: between the outermost modules, if any are."""
-        start, stop, period = repeat
+        start, stop, period = found
 
         def depth(cut: int) -> int:
             modules = [node.module.split(".") for node in self.nodes[cut - 1 : cut + 1]]
@@ -103,17 +103,17 @@ class _Cutter:
             yield from cuts[start : stop + 1 : period]
 
     def _piece(self, nodes: tuple[Node, ...]) -> _Piece:
-        wiring: list[Any] = []
-        for node in nodes:
-            for slot in *node.inputs.values(), *node.outputs.values():
-                if type(slot) is tuple:
-                    wiring += [(len(slot),), *slot]
-                else:
-                    wiring.append(slot)
-        names = tuple([name for name in dict.fromkeys(wiring) if type(name) is str])
+        """This visits every node of the graph, so its loops are left to built-in functions."""
+        _, ops, inputs, attributes, outputs, _, _, opaque = zip(*nodes) if nodes else [()] * 8
+        sides: Any = chain.from_iterable(zip(inputs, outputs))
+        wiring = list(chain.from_iterable(map(dict.values, sides)))
+        for at in reversed(list(compress(count(), map(isinstance, wiring, repeat(tuple))))):
+            wiring[at : at + 1] = (len(wiring[at]),), *wiring[at]
+        names = tuple(dict.fromkeys(filter(str.__instancecheck__, wiring)))
         structure = (
-            tuple([(node.op, node.is_opaque) for node in nodes]),
-            repr([node.attributes for node in nodes]),  # tells 1 from 1.0 and True
+            ops,
+            opaque,
+            repr(attributes),  # tells 1 from 1.0 and True
             tuple(map(dict(zip(names, count())).get, wiring, wiring)),
             tuple(map(_DESCRIPTION, map(self._values.__getitem__, names))),
         )

@@ -1,6 +1,6 @@
 """Finds the operation that gives an operation's gradients, from the roles in backward.yaml."""
 
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from shardwise import dtypes
@@ -9,6 +9,8 @@ from shardwise.graph.nodes import map_slot
 from shardwise.graph.operation import Operation, TensorType, flat
 
 __all__: list[str] = []
+
+_roles = cache(roles_of)
 
 
 class Derivative(NamedTuple):
@@ -25,7 +27,7 @@ def differentiable(forward: Operation) -> tuple[list[int], list[int]]:
     if forward.op is not None:
         if forward.op.backward is None:
             return [], []
-        takes, gives = roles_of(forward.op.backward.schema)
+        takes, gives = _roles(forward.op.backward.schema)
         inputs = flat(_slot(forward, role) for role in gives if role.kind == "input_grad")
         outputs = flat(_slot(forward, role) for role in takes if role.kind == "output_grad")
     return (
@@ -76,7 +78,7 @@ _Parts = tuple[dict[str, Any], dict[str, Any], dict[str, Any]]  # operands, attr
 def _of_op(forward: Operation) -> _Parts:
     assert forward.op is not None and forward.op.backward is not None
     schema, forward_args = forward.op.backward.schema, forward.op.schema.args
-    takes, gives = roles_of(schema)
+    takes, gives = _roles(schema)
     operands, attributes = {}, {}
     for argument, role in zip(schema.args, takes):
         if argument.is_tensor:

@@ -8,22 +8,14 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from shardwise import dtypes
-from shardwise.engine import Op, Policy, Result
-from shardwise.graph.nodes import map_slot
-from shardwise.mesh import Mesh
+from shardwise.engine import BoundRule, Op, Policy
+from shardwise.engine.record.rule import IGNORED, UNREAD
+from shardwise.graph.nodes import ONE_DEVICE, map_slot
 from shardwise.spec import PartialKind, TensorSpec, trusted_spec
 
 __all__: list[str] = []
 
 POLICY = Policy(strides=True)
-_PROBE = Mesh(probe=2)
-_PENDING_SUM = (("probe", PartialKind.SUM),)
-# Ops whose output is another view of the memory of the tensor that they read.
-_VIEWS = frozenset(
-    name + suffix
-    for name in ("reshape", "flatten", "squeeze", "unsqueeze", "transpose", "share_data")
-    for suffix in ("", "_grad")
-)
 
 # Where each argument or output is in a flat list: a position, a tuple of them, or None.
 Form = Mapping[str, Any]
@@ -84,12 +76,22 @@ class Operation:
         self.arguments = [key for key, slot in inputs.items() for _ in flat([slot])]
         self.is_elementwise = op is None and bool(attributes.get("elementwise"))
         self.has_rule = self.is_elementwise if op is None else not op.is_default
-        self._linear: dict[tuple[int, ...], bool] = {}
+
+    @cached_property
+    def rule(self) -> BoundRule | None:
+        """It has the same inputs, and the same outputs but for gradients that nothing needs."""
+        if self.op is None:
+            return None
+        specs = [trusted_spec(ONE_DEVICE, s, ((),) * len(s), (), dtype) for s, dtype in self.inputs]
+        return self.op.describe(*self.bound(specs))
 
     @cached_property
     def unread(self) -> frozenset[str]:
         """The arguments of which only the shape counts."""
-        return frozenset() if self.op is None else self._probe(()).unread
+        if self.op is None or self.rule is None:
+            return frozenset()
+        names = map(self.arguments.__getitem__, self.rule.unread)
+        return frozenset([*self.op.schema.no_need_buffer, *names])
 
     @cached_property
     def reads(self) -> tuple[bool, ...]:
@@ -99,36 +101,29 @@ class Operation:
     @cached_property
     def is_view(self) -> bool:
         """Whether the first output shares the memory of the one input that is read."""
-        return self.name in _VIEWS and sum(self.reads) == 1
+        if self.rule is None or sum(self.reads) != 1 or next(iter(self.output_form.values())) != 0:
+            return False
+        return (self.reads.index(True), 0) in self.rule.views
 
     def is_linear_in(self, positions: tuple[int, ...]) -> bool:
         """Whether a sum that is pending on just these inputs passes through."""
-        if positions not in self._linear:
-            self._linear[positions] = self._passes_a_sum(positions)
-        return self._linear[positions]
+        if self.rule is None or not self.rule.constraints.linearity:
+            return False
+        pending, constraints = set(positions), self.rule.constraints
+        reached = [output for output in constraints.outputs if not output.never_partial]
+        if not reached or not all([dtypes.is_floating(self.inputs[at].dtype) for at in pending]):
+            return False
+        for inputs, kinds in constraints.linearity:
+            if PartialKind.SUM in kinds and pending.issuperset(inputs):
+                others = pending.difference(inputs, [output.plus for output in reached])
+                return all([constraints.inputs[at].use in (UNREAD, IGNORED) for at in others])
+        return False
 
     def bound(self, specs: Sequence[TensorSpec]) -> list[Any]:
         """Every argument of the op, in order, with these specs as its tensors."""
         assert self.op is not None
         named = {**self.attributes, **filled(self.input_form, specs)}
         return [named[argument.name] for argument in self.op.schema.args]
-
-    def _passes_a_sum(self, positions: tuple[int, ...]) -> bool:
-        are_floating = all(dtypes.is_floating(self.inputs[at].dtype) for at in positions)
-        if self.op is None or not are_floating:
-            return False
-        result = self._probe(positions)
-        required = flat(result.inputs)
-        passed = any(spec.partial for spec in flat(result.outputs))
-        return passed and all(required[at].partial for at in positions)
-
-    def _probe(self, pending: tuple[int, ...]) -> Result[Any, Any]:
-        assert self.op is not None
-        given = [
-            trusted_spec(_PROBE, shape, ((),) * len(shape), _PENDING_SUM * (at in pending), dtype)
-            for at, (shape, dtype) in enumerate(self.inputs)
-        ]
-        return self.op.infer(self.bound(given), None if given else _PROBE, POLICY)
 
     def __repr__(self) -> str:
         return f"<Operation {self.name}>"

@@ -56,6 +56,21 @@ def runs_of(instances: Sequence[Instance], blocks: Sequence[Block]) -> list[Run[
     return runs
 
 
+def paired(
+    first: Sequence[Run[Data]], second: Sequence[Run[Found]]
+) -> list[Run[tuple[Data, Found]]]:
+    """What two passes have for each instance."""
+    runs, at = [], 0
+    for positions, chain, data in first:
+        start = positions.start
+        while start < positions.stop:
+            other = second[at]
+            stop = min(positions.stop, other.instances.stop)
+            runs.append(Run(range(start, stop), chain, (data, other.data)))
+            start, at = stop, at + (stop == other.instances.stop)
+    return runs
+
+
 def sweep(
     instances: Sequence[Instance],
     runs: Sequence[Run[Data]],
@@ -83,9 +98,9 @@ def sweep(
             count = len(remaining) if given == previous else 1
             done, remaining, previous = remaining[:count], remaining[count:], given
             states.update(zip(instances[done[-1]].ports, answer[1]))
-            ends = [done[0], done[-1]]
+            start, stop = (done[-1], done[0] + 1) if reverse else (done[0], done[-1] + 1)
             if found and found[-1].chain == chain and found[-1].data == answer[0]:
                 joined = found.pop().instances
-                ends += joined[0], joined[-1]
-            found.append(Run(range(min(ends), max(ends) + 1), chain, answer[0]))
+                start, stop = min(start, joined.start), max(stop, joined.stop)
+            found.append(Run(range(start, stop), chain, answer[0]))
     return found[::-1] if reverse else found

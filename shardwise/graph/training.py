@@ -5,8 +5,9 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 from shardwise.errors import ShardingError, did_you_mean
-from shardwise.graph.blocks import SEVERAL, AddedRole, Block, Instance, TrainingNode, TrainingValue
+from shardwise.graph.blocks import AddedRole, Block, Instance, TrainingNode, TrainingValue
 from shardwise.graph.folding import folded
+from shardwise.graph.garbage import collector_paused
 from shardwise.graph.gradients import Derivative, derivative, differentiable, on_tensors
 from shardwise.graph.graph import Graph
 from shardwise.graph.operation import Operation, TensorType
@@ -16,6 +17,7 @@ __all__ = ["TrainingGraph"]
 
 # How many tensors like each trainable parameter an optimizer keeps.
 OPTIMIZER_STATES = {"adamw": 2, "adam": 2, "momentum": 1, "sgd": 0}
+_SEVERAL = 2  # readers; counting further would only tell equal blocks apart
 
 
 class TrainingGraph:
@@ -25,6 +27,7 @@ class TrainingGraph:
     `fold=False` the whole step is one block. The graph must not change while this is in use.
     """
 
+    @collector_paused()
     def __init__(
         self, graph: Graph, *, train: bool = True, optimizer: str = "adamw", fold: bool = True
     ) -> None:
@@ -158,7 +161,7 @@ class _Differentiation:
                     if reads and kind != "output_grad":
                         readers[(inputs if kind == "input" else outputs)[at]] += 1
             nodes.append((node, backward))
-        counts = [min(count, SEVERAL) for count in readers]
+        counts = [min(count, _SEVERAL) for count in readers]
         uses = list(map(_Uses, needed, counts, reached, differentiated, feeds_layer, feeds_unruled))
         used = _Used(block, tuple(reversed(nodes)), seeded, tuple(uses), varying)
         return used, tuple([uses[port] for port in block.ports])
@@ -187,7 +190,7 @@ class _Differentiation:
                 uses[port] = state[0]
                 finished.update([port] * state[1])
         values = [
-            TrainingValue(*value[:4], use.readers, use.feeds_layer, use.feeds_unruled)
+            TrainingValue(*value[:4], use.readers > 0, use.feeds_layer, use.feeds_unruled)
             for value, use in zip(block.values, uses)
         ]
         backward = _Backward(values, OPTIMIZER_STATES[self._training.optimizer])
@@ -202,7 +205,7 @@ class _Differentiation:
             unfinished -= only_outputs
         for position, (node, differentiated) in enumerate(used.nodes):
             is_parameter = tuple([values[value].role == "parameter" for value in node.inputs])
-            has_one_reader = tuple([values[value].readers == 1 for value in node.inputs])
+            has_one_reader = tuple([uses[value].readers == 1 for value in node.inputs])
             stops = not self._differentiable(node.operation)[0]
             forward.append(
                 node._replace(
@@ -236,12 +239,15 @@ class _Backward:
         self.nodes.append(TrainingNode("seed", (), (gradient,), label=output.label))
 
     def differentiate(self, position: int, node: TrainingNode, backward: Derivative) -> None:
-        inputs, mirrors = [], []
+        inputs, mirrors, incoming = [], list[int](), []
         for kind, at in backward.operands:
             value = (node.inputs if kind == "input" else node.outputs)[at]
+            if kind == "output_grad":
+                incoming.append((len(mirrors), value))
             inputs.append(self._gradient(value) if kind == "output_grad" else value)
             mirrors.append(at if kind == "input" else len(node.inputs) + at)
-        outputs = [None if at is None else self._gradient(node.inputs[at]) for at in backward[2]]
+        outgoing = tuple([None if at is None else node.inputs[at] for at in backward.gradients])
+        outputs = [None if value is None else self._gradient(value) for value in outgoing]
         self.nodes.append(
             TrainingNode(
                 "gradient",
@@ -251,6 +257,8 @@ class _Backward:
                 node.origin,
                 forward=position,
                 mirrors=tuple(mirrors),
+                incoming=tuple(incoming),
+                outgoing=outgoing,
                 is_parameter=tuple([self._values[at].role == "parameter" for at in inputs]),
             )
         )

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+from shardwise.graph.garbage import collector_paused
 from shardwise.graph.graph import Graph
-from shardwise.graph.runs import Run, sweep
+from shardwise.graph.runs import Run, paired, sweep
 from shardwise.graph.training import TrainingGraph
 from shardwise.memo import Memo
 from shardwise.mesh import Mesh
@@ -30,6 +31,7 @@ __all__ = ["Planner", "make_plan"]
 _MESHES_REMEMBERED = 64
 
 
+@collector_paused()
 def make_plan(
     graph: Graph,
     mesh: Mesh,
@@ -57,6 +59,7 @@ class Planner:
         self.training, self._coverages = training, Coverages(training)
         self._meshes: Memo[_OnMesh] = Memo(_MESHES_REMEMBERED)
 
+    @collector_paused()
     def evaluate(
         self, mesh: Mesh, layout: Layout | None = None, *, links: Mapping[str, Link] | None = None
     ) -> Evaluation:
@@ -65,6 +68,7 @@ class Planner:
         memory = Lifetimes(self.training.instances, runs).memory(with_timeline=False)
         return Evaluation(_totals(runs), memory)
 
+    @collector_paused()
     def plan(
         self, mesh: Mesh, layout: Layout | None = None, *, links: Mapping[str, Link] | None = None
     ) -> Plan:
@@ -123,7 +127,8 @@ class _OnMesh:
 
     def scheduled(self, annotations: Annotations) -> list[Run[Scheduled]]:
         solved, backward = self._propagation.solve(annotations.runs), self._backward
-        forward = sweep(self._instances, solved, partial(forward_phase, self.chooser))
+        runs = paired(annotations.runs, solved)
+        forward = sweep(self._instances, runs, partial(forward_phase, self.chooser))
         return sweep(
             self._instances,
             forward,

@@ -10,14 +10,14 @@ from shardwise import dtypes
 from shardwise.cuts import simplified
 from shardwise.errors import ShardingError
 from shardwise.resharding.cost import Link, links_in_mesh_order, slowest
+from shardwise.resharding.direct import State, direct_step
 from shardwise.resharding.placements import Group, Placement, Placements, groups_of
 from shardwise.resharding.steps import Resharding, StepKind, make_step, volume
 from shardwise.spec import Pending, TensorSpec, commute, trusted_spec
 
 __all__ = ["reshard"]
 
-_State = tuple[Placement, Pending]
-_Move = tuple[StepKind, Group, _State]
+_Move = tuple[StepKind, Group, State]
 _Cost = tuple[int, int, int]  # ticks; then, to break ties, steps and the mesh axes they span
 
 _TICKS_PER_SECOND = 10**18  # whole ticks, so that equal times tie exactly
@@ -58,6 +58,8 @@ def _remembered(
         for axis, size in mesh.axes.items()
         if size > 1 and (every_axis or not _is_settled(axis, start, goal))
     )
+    if kind := direct_step(source, start, goal, moving):
+        return Resharding(source, target, (make_step(kind, moving, source, target, links),))
     moves = _Search(source, start, goal, moving, links).cheapest()
     reached = moves[-1][2] if moves else start
     if added := tuple(axis for axis, kind in goal[1] if (axis, kind) not in reached[1]):
@@ -86,14 +88,16 @@ def _check_same_tensor(source: TensorSpec, target: TensorSpec) -> None:
         raise ShardingError(f"reshard: {source} has unknown sizes; give them, to price the steps")
 
 
-def _state(spec: TensorSpec) -> _State:
+def _state(spec: TensorSpec) -> State:
     """A layout without its mesh axes of size 1, which change nothing."""
     single = [axis for axis, size in spec.mesh.axes.items() if size == 1]
+    if not single:
+        return spec.cuts, tuple(spec.partial.items())
     placement = tuple(simplified(cut for cut in cuts if cut not in single) for cuts in spec.cuts)
     return placement, tuple(item for item in spec.partial.items() if item[0] not in single)
 
 
-def _is_settled(axis: str, start: _State, goal: _State) -> bool:
+def _is_settled(axis: str, start: State, goal: State) -> bool:
     """Whether a mesh axis is where it should be, and in the way of no other."""
     for old, new in zip(start[0], goal[0]):
         if axis in old or axis in new:
@@ -118,7 +122,7 @@ def _can_reduce(group: Group, pending: Pending) -> bool:
 
 class _Search:
     def __init__(
-        self, spec: TensorSpec, start: _State, goal: _State, moving: Group, links: dict[str, Link]
+        self, spec: TensorSpec, start: State, goal: State, moving: Group, links: dict[str, Link]
     ) -> None:
         sizes, itemsize = spec.mesh.axes, dtypes.itemsize(spec.dtype) or 1
         self._start, self._goal, self._may_stay = start, goal[0], frozenset(goal[1])
@@ -135,11 +139,11 @@ class _Search:
 
     def cheapest(self) -> list[_Move]:
         """The moves to the goal's placement, with no reduction pending that the goal lacks."""
-        best: dict[_State, _Cost] = {self._start: (0, 0, 0)}
-        came_by: dict[_State, tuple[StepKind, Group, _State]] = {}
+        best: dict[State, _Cost] = {self._start: (0, 0, 0)}
+        came_by: dict[State, tuple[StepKind, Group, State]] = {}
         order = count(1)
         frontier = [((0, 0, 0), 0, self._start)]
-        done: set[_State] = set()
+        done: set[State] = set()
         while True:
             state = heappop(frontier)[2]
             if state[0] == self._goal and self._may_stay.issuperset(state[1]):
@@ -164,7 +168,7 @@ class _Search:
             state = before
         return moves
 
-    def _moves(self, state: _State) -> Iterator[_Move]:
+    def _moves(self, state: State) -> Iterator[_Move]:
         placement, pending = state
         finer = self._placements.finer
         for group in self._devices:
@@ -189,7 +193,7 @@ class _Search:
         held = elements[before], elements[after]
         return latency + rate * volume(kind, self._devices[group], *held, before, after)[1]
 
-    def _least_left(self, state: _State) -> int:
+    def _least_left(self, state: State) -> int:
         """A bound from below on the rest: one collective, and the growth of the largest shard."""
         if state[0] in self._a_slice_away and self._may_stay.issuperset(state[1]):
             return 0

@@ -1,11 +1,12 @@
 import random
 from functools import cache
 from itertools import product
+from math import inf
 
 import pytest
 
 from shardwise import Mesh, reshard
-from shardwise.resharding import Link
+from shardwise.resharding import Link, search
 from tests.resharding.exhaustive import layouts, least_times
 
 NETWORKS = {
@@ -49,3 +50,16 @@ def test_no_sequence_of_steps_is_quicker(mesh, shape, network):
         assert plain.time == pytest.approx(
             least(taking_part(source, target))[source, target]
         ), plain
+
+
+@pytest.mark.parametrize("network", [*NETWORKS.values(), dict.fromkeys("ab", Link(0.0, inf))])
+@pytest.mark.parametrize("shape", [(8, 12), (5, 8), (1, 0)])
+def test_a_direct_step_is_the_one_that_the_search_finds(shape, network, monkeypatch):
+    mesh = Mesh(a=2, b=4)
+    links = tuple(network.get(axis, Link()) for axis in mesh.names)
+    specs = layouts(mesh, shape)
+    pairs = random.Random(0).sample(list(product(specs, specs)), 40)
+    unremembered = search._remembered.__wrapped__
+    direct = [unremembered(source, target, links, False) for source, target in pairs]
+    monkeypatch.setattr(search, "direct_step", lambda *_: None)
+    assert direct == [unremembered(source, target, links, False) for source, target in pairs]

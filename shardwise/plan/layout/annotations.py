@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from shardwise.cuts import Cuts, mesh_axes, simplified
 from shardwise.errors import ShardingError, did_you_mean
@@ -26,6 +27,12 @@ class Annotated:
     # By the position of a forward node, and then by the value that it reads.
     entering: dict[int, dict[int, tuple[Sharding, Entry]]] = field(default_factory=dict)
     outputs: dict[str, tuple[Sharding, Entry]] = field(default_factory=dict)  # by label
+
+    def constraints(self) -> object:
+        """Equal for blocks whose operations run alike, however their parameters are stored."""
+        parts: list[Any] = [("value", self.values), ("output", self.outputs)]
+        parts += self.entering.items()
+        return self.block, *[(at, key, own[0]) for at, part in parts for key, own in part.items()]
 
 
 class Annotations:

@@ -83,7 +83,8 @@ class Answers:
                 f"{operation.name}: its rule never accepts the inputs that it asks for"
             )
         answer = Answer(given, self._outputs_of(operation, result), result)
-        answer.exchanges = exchange_steps(result, self._links)
+        if operation.rule and operation.rule.local.all_reduces:
+            answer.exchanges = exchange_steps(result, self._links)
         return self._known.setdefault((operation, given), answer)
 
     def _opaque(self, operation: Operation, given: Given) -> list[Given]:

@@ -16,7 +16,7 @@ def passing_terms(block: Block, node: TrainingNode, pending: Container[int]) -> 
     arriving = [
         at for at, alone in enumerate(node.has_one_reader) if alone and inputs[at] in pending
     ]
-    if not arriving or any([block.values[value].readers for value in node.outputs[1:]]):
+    if not arriving or any([block.values[value].is_read for value in node.outputs[1:]]):
         return []
     if operation.is_linear_in(tuple(range(len(inputs)))):
         return [inputs[at] for at in arriving]

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from shardwise.graph.blocks import Instance
 from shardwise.graph.operation import Operation
 from shardwise.graph.runs import Run, States, sweep
+from shardwise.memo import Memo
 from shardwise.plan.layout.annotations import Annotated
 from shardwise.plan.propagate.answers import Answer, Given
 from shardwise.plan.propagate.batches import Batch, batch_axes, gathered_batch, restored
@@ -21,6 +22,7 @@ from shardwise.plan.shardings import Sharding
 
 __all__: list[str] = []
 
+_LAYOUTS_REMEMBERED = 64
 _Flags = tuple[bool, ...]
 
 
@@ -46,8 +48,14 @@ class Propagation:
         self._instances, self._chooser = instances, chooser
         self._choices: dict[object, tuple[Answer, Batch | None]] = {}
         self._wants: dict[object, Given] = {}
+        self._solved: Memo[list[Run[Solution]]] = Memo(_LAYOUTS_REMEMBERED)
 
     def solve(self, annotated: Sequence[Run[Annotated]]) -> list[Run[Solution]]:
+        """A solution may come from another layout, and so name that one's entries."""
+        key = tuple([(run.instances, run.data.constraints()) for run in annotated])
+        return self._solved.get(key) or self._solved.keep(key, self._fixed_point(annotated))
+
+    def _fixed_point(self, annotated: Sequence[Run[Annotated]]) -> list[Run[Solution]]:
         blocks = dict.fromkeys(run.data for run in annotated)
         axes = batch_axes(blocks)
         first = {block: self._first_targets(block, axes) for block in blocks}
@@ -72,12 +80,11 @@ class Propagation:
             # A parameter that is sharded as the batch is, is only stored so, and gathered for use.
             return fixed[value][0].without(batch if values[value].role == "parameter" else ())
 
-        def goal(value: int) -> Goal | None:
-            if value in fixed:
-                return Goal(fixed[value][0], True)
-            return Goal(whole(values[value].type), False) if values[value].readers else None
-
-        goals = [tuple(map(goal, node.outputs)) for node in annotated.block.forward]
+        loose = {own: Goal(whole(own), False) for own in {value.type for value in values}}
+        by_value = [loose[value.type] if value.is_read else None for value in values]
+        for value, (sharding, _) in fixed.items():
+            by_value[value] = Goal(sharding, True)
+        goals = [tuple(map(by_value.__getitem__, node.outputs)) for node in annotated.block.forward]
         return Targets(annotated, tuple(map(in_use, annotated.block.sources)), tuple(goals))
 
     def _forward(
@@ -96,10 +103,10 @@ class Propagation:
                 copies[port] = state[0]
                 gathered.update({port: state[1]} if state[1] else {})
                 sums.update({} if state[2] is None else {port: state[2]})
-        answers, all_terms, choices = [], [], self._choices
+        answers, all_terms, choices, copies_of = [], [], self._choices, copies.__getitem__
         for position, (node, goals) in enumerate(zip(block.forward, targets.goals)):
             inputs, outputs, operation = node.inputs, node.outputs, node.operation
-            held = tuple([copies[value] for value in inputs])
+            held = tuple(map(copies_of, inputs))
             if position in entering:
                 for value, (sharding, _) in entering[position].items():
                     copies[value] += (sharding,) * (sharding not in copies[value])
@@ -176,8 +183,9 @@ class Propagation:
             for at, value in enumerate(node.outputs):
                 demand, goal = demands.get(value), goals[at]
                 if demand and goal and demand is not goal.sharding and not goal.is_exact:
-                    goal = Goal(goal.sharding.refined(demand), False, goal.discount)
-                    goals = (*goals[:at], goal, *goals[at + 1 :])
+                    finer = goal.sharding.refined(demand)
+                    if finer is not goal.sharding:
+                        goals = (*goals[:at], Goal(finer, False, goal.discount), *goals[at + 1 :])
             key = node.operation, answer, node.is_parameter, goals
             wants = known_wants.get(key)
             if wants is None:

@@ -1,5 +1,7 @@
 """Schedules a block's backward phase: gradient ops, the sums of their terms, and reductions."""
 
+from typing import Any
+
 from shardwise.graph.blocks import TrainingNode
 from shardwise.graph.operation import Operation
 from shardwise.graph.runs import States
@@ -49,21 +51,28 @@ class BackwardPhase:
     def choice(
         self,
         node: TrainingNode,
-        given: Given,
-        mirrored: Given,
+        forward: Answer,
+        incoming: Given,
         targets: tuple[Sharding | None, ...],
     ) -> Answer:
-        """Take the gradient as it comes, or resolve it, or run as the forward node ran."""
-        key = node.operation, node.is_parameter, given, mirrored, targets
-        if key not in self._choices:
+        """Take the gradients as they come, or resolve them, or run as the forward node ran."""
+        key = node.operation, node.is_parameter, forward, incoming, targets
+        answer = self._choices.get(key)
+        if answer is None:
+            as_run = forward.inputs + forward.outputs
+            mirrored = tuple([as_run[at].resolved for at in node.mirrors])
+            given = list(mirrored)
+            for (at, _), layout in zip(node.incoming, incoming):
+                given[at] = layout
             operands = [
                 Operand((own,) * reads, own, is_parameter)
                 for own, reads, is_parameter in zip(given, node.operation.reads, node.is_parameter)
             ]
-            trials = [given, tuple([each.resolved for each in given]), mirrored]
+            trials = [tuple(given), tuple([each.resolved for each in given]), mirrored]
             goals = tuple([Goal(target, True) if target else None for target in targets])
-            self._choices[key] = self.chooser.cheapest(node.operation, trials, operands, goals)
-        return self._choices[key]
+            answer = self.chooser.cheapest(node.operation, trials, operands, goals)
+            self._choices[key] = answer
+        return answer
 
 
 class _Builder:
@@ -104,28 +113,35 @@ class _Builder:
         self._add_term(value, seed)
 
     def differentiate(self, node: TrainingNode, forward: Answer) -> None:
-        fragment, values, tensors = self.fragment, self._values, self._tensors
-        as_run = forward.inputs + forward.outputs
-        mirrored = tuple([as_run[at].resolved for at in node.mirrors])
-        given, gradients = list(mirrored), {}
-        for at, read in enumerate(node.inputs):
-            if (value := values[read].of) >= 0:
-                tensor = (
-                    self._total(value) if value in self._terms else self._zeros(value, given[at])
-                )
-                gradients[at], given[at] = tensor, tensors[tensor][2]
-        made = [None if gradient is None else values[gradient].of for gradient in node.outputs]
-        targets = tuple([None if value is None else self._target(value) for value in made])
-        answer = self._phase.choice(node, tuple(given), mirrored, targets)
+        fragment, tensors, all_terms = self.fragment, self._tensors, self._terms
+        gradients = {}
+        incoming: Given = ()
+        for at, value in node.incoming:
+            if value in all_terms:
+                tensor = self._total(value)
+            else:
+                as_run = forward.inputs + forward.outputs
+                tensor = self._zeros(value, as_run[node.mirrors[at]].resolved)
+            gradients[at] = tensor
+            incoming += (tensors[tensor][2],)
+        targets: tuple[Sharding | None, ...] = ()
+        for value in node.outgoing:
+            targets += (None if value is None else next(iter(fragment.copies[value])).resolved,)
+        answer = self._phase.choice(node, forward, incoming, targets)
         inputs = fragment.operands(node, answer, gradients)
-        terms = [
-            None if value is None else fragment.add(value, "gradient", sharding)
-            for value, sharding in zip(made, answer.outputs)
-        ]
+        terms: list[Any] = []
+        for value, sharding in zip(node.outgoing, answer.outputs):
+            if value is None:
+                terms.append(None)
+            else:
+                terms.append(len(tensors))
+                tensors.append((value, "gradient", sharding))
         fragment.compute(node.operation, answer, inputs, terms, node.origin)
-        for of, term in zip(made, terms):
-            if of is not None and term is not None:
-                self._add_term(of, term)
+        for value, term in zip(node.outgoing, terms):
+            if value in all_terms:
+                self._add_term(value, term)
+            elif value is not None:
+                all_terms[value] = {tensors[term][2]: term}
 
     def finish(self, node: TrainingNode) -> None:
         """Give a trainable value its whole gradient, and a parameter its optimizer state."""

@@ -21,15 +21,18 @@ class Forward(NamedTuple):
     after: States
 
 
-def forward_phase(chooser: Chooser, solution: Solution, given: States) -> tuple[Forward, States]:
+def forward_phase(
+    chooser: Chooser, data: tuple[Annotated, Solution], given: States
+) -> tuple[Forward, States]:
     """A port's state is the layouts of its copies, and any that it had before its annotation."""
-    annotated = solution.targets.annotated
+    annotated, solution = data
     block, fixed = annotated.block, annotated.values
     fragment = Fragment(block, chooser)
     copies, tensors = fragment.copies, fragment.tensors
     for value, in_use in zip(block.sources, solution.targets.sources):
         stored = fixed[value][0] if value in fixed else in_use
-        stored = stored.fully_sharded(annotated.storage_axes.get(value, ()))
+        if value in annotated.storage_axes:
+            stored = stored.fully_sharded(annotated.storage_axes[value])
         copies[value] = {stored: fragment.add(value, "value", stored)}
         fragment.results["source"][value] = copies[value][stored]
         fragment.state_bytes[block.values[value].role] += stored.bytes
@@ -39,9 +42,10 @@ def forward_phase(chooser: Chooser, solution: Solution, given: States) -> tuple[
 
     unannotated: dict[int, int] = {}
     for position, (node, answer) in enumerate(zip(block.forward, solution.answers)):
-        for value, (sharding, entry) in annotated.entering.get(position, {}).items():
-            if block.values[value].readers:
-                fragment.fetch(value, sharding, ("annotated by ", entry), node.origin)
+        if position in annotated.entering:
+            for value, (sharding, entry) in annotated.entering[position].items():
+                if block.values[value].is_read:
+                    fragment.fetch(value, sharding, ("annotated by ", entry), node.origin)
         inputs = fragment.operands(node, answer, {})
         made: list[int | None] = []
         for value, sharding in zip(node.outputs, answer.outputs):
@@ -52,7 +56,7 @@ def forward_phase(chooser: Chooser, solution: Solution, given: States) -> tuple[
             else:
                 tensors.append((value, "value", sharding))
                 copies[value] = {sharding: tensor}
-            is_needed = not made or block.values[value].readers or value in fixed
+            is_needed = not made or block.values[value].is_read or value in fixed
             made.append(tensor if is_needed else None)
         fragment.compute(node.operation, answer, inputs, made, node.origin)
         for value in filter(unannotated.__contains__, node.outputs) if unannotated else ():

@@ -1,8 +1,9 @@
 """The steps of one block in one phase. They number their tensors, and so serve many instances."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
+from itertools import compress
 from typing import Any, Literal, NamedTuple
 
 from shardwise.graph.blocks import Block, TrainingNode
@@ -26,16 +27,18 @@ Shared = dict[tuple[str, Key], Any]  # by a port's name and a key: a tensor's nu
 # What the caller gives or gets. The first two are by value, and the others by label.
 _RESULTS = ("source", "gradient", "output", "update", "seed")
 
+new_tuple = tuple.__new__  # a named tuple's own constructor takes three times as long
+
 
 class ComputeStep(NamedTuple):
-    reads: tuple[int, ...]
-    writes: tuple[int, ...]
+    reads: Sequence[int]
+    writes: Sequence[int]
     origin: int  # a position in `Instance.nodes`; -1 if the plan adds the step
     value: int  # if it does, the value in whose module it is
     operation: Operation
     answer: Answer
-    inputs: tuple[int, ...]
-    outputs: tuple[int | None, ...]
+    inputs: Sequence[int]
+    outputs: Sequence[int | None]
 
 
 class MoveStep(NamedTuple):
@@ -63,6 +66,7 @@ class Fragment:
         self.block, self._chooser = block, chooser
         self.phase: Phase = "backward" if forward else "forward"
         self.steps: list[ComputeStep | MoveStep] = []
+        self.transfers: list[Transfer] = []
         # For each tensor: its position in `block.values`, its kind and its layout.
         self.tensors: list[tuple[int, Kind, Sharding]] = list(forward.tensors) if forward else []
         self.first_tensor = len(self.tensors)
@@ -129,18 +133,26 @@ class Fragment:
         value, _, layout = self.tensors[source]
         made, route = self.add(value, kind, target), self._chooser.route(layout, target)
         owner = value if owner < 0 else owner
-        self.steps.append(MoveStep((source,), (made,), origin, owner, route, reason, is_final))
+        if collectives := route.collectives:
+            is_parameter = self.block.values[value].role == "parameter"
+            self._send(collectives, made, "parameter" if is_parameter else "activation")
+        step = (source,), (made,), origin, owner, route, reason, is_final
+        self.steps.append(new_tuple(MoveStep, step))
         return made
 
     def operands(self, node: TrainingNode, answer: Answer, gradients: dict[int, int]) -> list[int]:
         """The node's inputs as the answer needs them. `gradients` has tensors, by position."""
-        operation, inputs = node.operation, []
-        for at, (value, required) in enumerate(zip(node.inputs, answer.inputs)):
+        operation, copies = node.operation, self.copies
+        inputs: list[int] = []
+        for value, required, is_read in zip(node.inputs, answer.inputs, operation.reads):
+            at = len(inputs)
             if at in gradients:
-                tensor = self.gradient_for(operation, at, gradients[at], required, node.origin)
-            elif not operation.reads[at]:
-                tensor = next(iter(self.copies[value].values()))
-            elif (tensor := self.copies[value].get(required, -1)) < 0:
+                tensor = gradients[at]
+                if self.tensors[tensor][2] is not required:
+                    tensor = self.gradient_for(operation, at, tensor, required, node.origin)
+            elif not is_read:
+                tensor = next(iter(copies[value].values()))
+            elif (tensor := copies[value].get(required, -1)) < 0:
                 tensor = self.fetch(value, required, _need(operation, at), node.origin)
             inputs.append(tensor)
         return inputs
@@ -161,14 +173,12 @@ class Fragment:
         origin: int = -1,
         owner: int = -1,
     ) -> None:
-        reads: Any = tuple(inputs)
-        writes: Any = tuple(outputs)
-        step = [reads, writes, origin, owner, operation, answer, reads, writes]
-        if operation.unread:
-            step[0] = tuple([tensor for tensor, read in zip(inputs, operation.reads) if read])
-        if None in writes:
-            step[1] = tuple([tensor for tensor in outputs if tensor is not None])
-        self.steps.append(ComputeStep._make(step))
+        reads = tuple(compress(inputs, operation.reads)) if operation.unread else inputs
+        writes: Any = [each for each in outputs if each is not None] if None in outputs else outputs
+        if answer.exchanges:
+            self._send(answer.exchanges, writes[0], "activation")
+        step = reads, writes, origin, owner, operation, answer, inputs, outputs
+        self.steps.append(new_tuple(ComputeStep, step))
 
     def linked(self, tensors: list[Any], ports: Sequence[str], shared: Shared) -> None:
         """Give the imported tensors of an instance their numbers or names, and share its own."""
@@ -182,19 +192,10 @@ class Fragment:
         """For each step, the tensors that no later step of the fragment reads."""
         return last_uses([step[:2] for step in self.steps], ())
 
-    @cached_property
-    def transfers(self) -> list[Transfer]:
-        return list(self._transfers())
-
-    def _transfers(self) -> Iterator[Transfer]:
-        for position, step in enumerate(self.steps):
-            is_move = isinstance(step, MoveStep)
-            parts = step.route.collectives if isinstance(step, MoveStep) else step.answer.exchanges
-            for part in parts:
-                value, kind, _ = self.tensors[step.writes[0]]
-                is_parameter = is_move and self.block.values[value].role == "parameter"
-                payload = "parameter" if is_parameter else "activation"
-                yield Transfer(position, part, payload + "_gradient" * (kind == "gradient"))
+    def _send(self, collectives: Sequence[Step], made: int, payload: str) -> None:
+        """Note the collectives of the step that is about to be added."""
+        payload += "_gradient" * (self.tensors[made][1] == "gradient")
+        self.transfers += [Transfer(len(self.steps), each, payload) for each in collectives]
 
 
 class Scheduled(NamedTuple):

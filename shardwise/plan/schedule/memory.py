@@ -36,16 +36,17 @@ class Lifetimes:
     """A tensor is held from the step that makes it to the last that reads it or a view of it."""
 
     def __init__(self, instances: Sequence[Instance], runs: Sequence[Run[Scheduled]]) -> None:
-        self.stretches = _stretches(instances, runs)
+        self.stretches, numbered = _stretches(instances, runs)
         self._count = count = self.stretches[-1].stop
-        self._last_use: dict[int, int] = {}
-        kept = []
+        self._last_use = last_use = [count] * numbered
         for fragment, _, start, tensors in self.stretches:
             for step, released in enumerate(fragment.last_uses, start):
                 for tensor in released:
-                    self._last_use[tensors[tensor]] = step
-            kept += [tensors[t] for role in _NEVER_FREED for t in fragment.results[role].values()]
-        self._last_use.update(dict.fromkeys(kept, count))
+                    last_use[tensors[tensor]] = step
+        for fragment, _, _, tensors in self.stretches:
+            for role in _NEVER_FREED:
+                for tensor in fragment.results[role].values():
+                    last_use[tensors[tensor]] = count
 
         self._state: Counter[str] = Counter()
         for run in runs:
@@ -100,7 +101,7 @@ class Lifetimes:
             for value, tensor in fragment.results["gradient"].items():
                 if fragment.block.values[value].role == "parameter":
                     gradients.append(tensors[tensor])
-        ends = dict(self._last_use)
+        ends = list(self._last_use)
         for view, source in viewed.items():
             ends[source] = max(ends[source], ends[view])
         finished = {viewed.get(tensor, tensor) for tensor in gradients}
@@ -110,7 +111,7 @@ class Lifetimes:
                 kept[at] += size
             else:
                 taken[at] += size
-                freed[ends.get(tensor, self._count)] += size
+                freed[ends[tensor]] += size
         return (taken, freed), (list(map(add, taken, kept)), freed)
 
     def _peak(self, taken: list[int], freed: list[int], base: int) -> int:
@@ -133,7 +134,10 @@ class Lifetimes:
                 base = offsets[-1]
 
 
-def _stretches(instances: Sequence[Instance], runs: Sequence[Run[Scheduled]]) -> list[Stretch]:
+def _stretches(
+    instances: Sequence[Instance], runs: Sequence[Run[Scheduled]]
+) -> tuple[list[Stretch], int]:
+    """In the order in which they run; and how many numbers their tensors have."""
     counted, numbered = [], 0
     for run in runs:
         for positions, ports in _representatives(instances, run):
@@ -148,7 +152,7 @@ def _stretches(instances: Sequence[Instance], runs: Sequence[Run[Scheduled]]) ->
         fragment.linked(tensors, ports, shared)
         stretches.append(Stretch(fragment, positions, start, tensors))
         start += len(fragment.steps)
-    return stretches
+    return stretches, numbered
 
 
 def _representatives(

@@ -1,8 +1,8 @@
 """Writes out the steps of every instance, with the names, modules and reasons that people read."""
 
 from collections.abc import Callable, Sequence
-from itertools import takewhile
-from operator import itemgetter
+from itertools import count, repeat, takewhile
+from operator import attrgetter, call, itemgetter
 from typing import Any, NamedTuple
 
 from shardwise.graph.blocks import Instance, TrainingValue
@@ -11,16 +11,17 @@ from shardwise.graph.training import TrainingGraph
 from shardwise.plan.figures import Collective
 from shardwise.plan.names import copy_name, gradient_name
 from shardwise.plan.propagate.answers import Answers
-from shardwise.plan.schedule.fragment import ComputeStep, Fragment, MoveStep, Shared
+from shardwise.plan.schedule.fragment import ComputeStep, Fragment, MoveStep, Shared, new_tuple
 from shardwise.plan.schedule.memory import Lifetimes, Stretch
 from shardwise.plan.steps import Compute, Move, PlanStep
 from shardwise.spec import TensorSpec
 
 __all__: list[str] = []
 
-_new = tuple.__new__  # a named tuple's own constructor takes three times as long
 _ABSENT, _GAP = -1, -2  # in an instance's list of names: None, and "" for an item of a list
 _Getter = Callable[[list[Any]], Any]
+_MODULE, _NAME = attrgetter("module"), attrgetter("name")
+_IN_PLACE_OF_A_MOVE = ("", (), itemgetter(0, 0), None, (), itemgetter(0, 0), None, None)
 
 
 class ForwardMove(NamedTuple):
@@ -63,7 +64,7 @@ class Listing:
                 instance, names = training.instances[at], forward_names.setdefault(at, [])
                 self._name_tensors(templates[fragment], instance, names)
                 self._add_steps(stretch, templates[fragment], instance, names)
-                self.releases += [get(names) for get in released]
+                self.releases += map(call, released, repeat(names))
 
     def _name_tensors(self, template: "_Template", instance: Instance, names: list[Any]) -> None:
         fragment, values = template.fragment, instance.names
@@ -89,27 +90,28 @@ class Listing:
     def _add_steps(
         self, stretch: Stretch, template: "_Template", instance: Instance, tensors: list[Any]
     ) -> None:
-        fragment, steps, nodes = stretch.fragment, self.steps, instance.nodes
-        phase, first = fragment.phase, len(steps)
+        """Computations are made a field at a time, which keeps the loops out of Python."""
+        fragment, steps, phase = stretch.fragment, self.steps, stretch.fragment.phase
         names: list[Any] = [*tensors, "", None]
         names[-2:-2] = [get(names) for get in template.lists]
-        for step, call in zip(fragment.steps, template.calls):
-            if step.origin < 0:
-                module, node = self._values[instance.names[step.value]].module, ""
+        owners = [self._values[instance.names[value]] for value in template.owners]
+        modules = template.places([*map(_MODULE, instance.nodes), *map(_MODULE, owners)])
+        nodes = template.places([*map(_NAME, instance.nodes), *[""] * len(owners)])
+        ops, arguments, inputs, attributes, keys, outputs, results, unread = template.fields
+        read = map(dict, map(zip, arguments, map(call, inputs, repeat(names))))
+        written = map(dict, map(zip, keys, map(call, outputs, repeat(names))))
+        rows = zip(repeat(phase), modules, nodes, ops, read, attributes, written, results, unread)
+        first = len(steps)
+        steps += map(new_tuple, repeat(Compute), rows)
+        for at, step, pending in template.irregular:
+            if isinstance(step, MoveStep):
+                steps[first + at] = self._move(
+                    template, step, instance, names, modules[at], nodes[at]
+                )
             else:
-                module, node = nodes[step.origin].module, nodes[step.origin].name
-            if call is None:
-                assert isinstance(step, MoveStep)
-                steps.append(self._move(template, step, instance, names, module, node))
-                continue
-            op, arguments, inputs, attributes, keys, outputs, result, unread, pending = call
-            if pending:
                 terms = [self._left_by[names[t]] for t in step.reads if names[t] in self._left_by]
-                owner = _enclosing(terms) if terms else module
+                owner = _enclosing(terms) if terms else modules[at]
                 self._left_by.update({names[tensor]: owner for tensor in pending})
-            read, written = dict(zip(arguments, inputs(names))), dict(zip(keys, outputs(names)))
-            fields = phase, module, node, op, read, attributes, written, result, unread
-            steps.append(_new(Compute, fields))
         for at, (kind, axes, _, _, size, _, seconds), payload in fragment.transfers:
             module, tensor = steps[first + at].module, names[fragment.steps[at].writes[0]]
             self.collectives.append(
@@ -155,22 +157,32 @@ class _Template:
         nodes = [node for node in fragment.block.forward if len(node.inputs) == 1]
         self.sole_readers = {(node.origin, node.inputs[0]): node.operation for node in nodes}
         self.lists: list[_Getter] = []  # their items go after the tensors, in the list of names
-        self.calls: list[Any] = []  # for each step; None for a move
         self.moves: dict[int, tuple[list[str], bool, bool]] = {}  # by target
-        for step in fragment.steps:
+        # The moves, and the computations that leave reductions pending, with those tensors.
+        self.irregular: list[tuple[int, ComputeStep | MoveStep, list[int]]] = []
+        # A step is in the module of its node, or else of one of these values.
+        self.owners = [step.value for step in fragment.steps if step.origin < 0]
+        added = count(-len(self.owners))
+        self.places = _getter([next(added) if s.origin < 0 else s.origin for s in fragment.steps])
+        rows = []
+        for at, step in enumerate(fragment.steps):
             if isinstance(step, ComputeStep):
-                self.calls.append(self._call(step, answers))
+                rows.append(self._row(step, answers))
+                if pending := [each for each in step.writes if fragment.tensors[each][2].pending]:
+                    self.irregular.append((at, step, pending))
             else:
-                self.calls.append(None)
+                rows.append(_IN_PLACE_OF_A_MOVE)
+                self.irregular.append((at, step, []))
                 words = [""]
                 for part in step.reason:
                     words[-1:] = [words[-1], ""] if part is None else [f"{words[-1]}{part}"]
                 collectives = step.route.collectives
                 reduces = any(part.reduction for part in collectives)
                 self.moves[step.writes[0]] = words, reduces, bool(collectives)
+        self.fields = [*zip(*rows)] or [()] * len(_IN_PLACE_OF_A_MOVE)
 
-    def _call(self, step: ComputeStep, answers: Answers) -> tuple[Any, ...]:
-        operation, tensors = step.operation, self.fragment.tensors
+    def _row(self, step: ComputeStep, answers: Answers) -> tuple[Any, ...]:
+        operation = step.operation
         return (
             operation.name,
             tuple(operation.input_form),
@@ -180,7 +192,6 @@ class _Template:
             self._slots(operation.output_form, step.outputs),
             answers.result(operation, step.answer),
             operation.unread,
-            [tensor for tensor in step.writes if tensors[tensor][2].pending],
         )
 
     def _slots(self, form: Form, tensors: Sequence[int | None]) -> _Getter:
