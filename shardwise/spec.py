@@ -60,17 +60,16 @@ class Layout:
     """
 
     __slots__ = ("cuts", "dtype", "mesh", "pending", "value")
-
-    def __init__(self, mesh: Mesh, cuts: tuple[Cuts, ...], pending: Pending, dtype: str) -> None:
-        self.mesh = mesh
-        self.cuts = cuts
-        self.pending = pending
-        self.dtype = dtype
-        self.value = (mesh._key, cuts, pending, dtype)
+    mesh: Mesh
+    cuts: tuple[Cuts, ...]
+    pending: Pending
+    dtype: str
+    value: tuple[str, tuple[Cuts, ...], Pending, str]  # the same, with the mesh's key
 
 
 _layouts: Memo[Layout] = Memo()
 _keys: Memo[tuple[tuple[int, ...], Layout]] = Memo()
+_known_layout = _layouts.get
 _new = object.__new__
 
 
@@ -78,10 +77,13 @@ def trusted_spec(
     mesh: Mesh, shape: tuple[int, ...], cuts: tuple[Cuts, ...], pending: Pending, dtype: str
 ) -> TensorSpec:
     """Build a spec from parts that are already checked and in canonical form."""
-    layout = _layouts.get((mesh._key, cuts, pending, dtype))
+    value = (mesh._key, cuts, pending, dtype)
+    layout = _known_layout(value)
     if layout is None:
-        layout = Layout(mesh, cuts, pending, dtype)
-        _layouts.keep(layout.value, layout)
+        layout = _new(Layout)
+        layout.mesh, layout.cuts, layout.pending = mesh, cuts, pending
+        layout.dtype, layout.value = dtype, value
+        _layouts.keep(value, layout)
     spec = _new(TensorSpec)
     spec._key = (shape, layout)
     return spec

@@ -8,8 +8,9 @@ from typing import Any
 
 from shardwise.engine.bind.declaration import Declaration
 from shardwise.engine.dispatch.debug_log import logged
+from shardwise.engine.dispatch.entry import Entry
 from shardwise.engine.dispatch.result import Result
-from shardwise.engine.dispatch.route import MESH, NOTHING, OUTPUTS, Entry, Route, uncached
+from shardwise.engine.dispatch.route import MESH, NOTHING, OUTPUTS, Route, uncached
 from shardwise.engine.record.rule import BoundRule
 from shardwise.engine.solve.policy import DEFAULT_POLICY, Policy
 from shardwise.errors import ShardingError, did_you_mean

@@ -24,23 +24,33 @@ from shardwise.errors import ShardingError
 from shardwise.rules.common import X_LIKE_OUT, at_least, one_of, some
 
 
-def _lookup(ids: Tensor, weight: Tensor, splits_rows: bool) -> tuple[Description, Factor]:
+def _rows(weight: Tensor, may_shard: bool = True) -> Factor:
     """A device that holds some of the rows gives zeros for the other ids, so the results add up."""
     weight.expect_rank(2, 2)
     count = weight.shape[0]
-    rows = reduced(count, "sum", "v") if splits_rows and count >= 0 else whole(count, "v")
+    return reduced(count, "sum", "v") if may_shard and count >= 0 else whole(count, "v")
+
+
+def _lookup(
+    ids: Tensor, weight: Tensor, rows: Factor, variant: Variant | None = None
+) -> Description:
     dims, width = ids.factors(), free(weight.shape[1], "h")
-    out = Out([*dims, width], weight.dtype)
-    return Description({ids: dims, weight: [rows, width]}, [out], [moves(weight)]), rows
+    return Description(
+        {ids: dims, weight: [rows, width]},
+        [Out([*dims, width], weight.dtype)],
+        [moves(weight)],
+        variant=variant,
+        gradient_variant=variant,
+    )
 
 
 @rule("EmbeddingInferSpmd", grad="EmbeddingGradInferSpmd")
 def embedding(x: Tensor, weight: Tensor, padding_idx: int = -1, *_: object) -> Description:
-    description, rows = _lookup(x, weight, splits_rows=True)
+    rows = _rows(weight)
     if padding_idx < -1 or padding_idx >= rows.size >= 0:
         raise ShardingError(f"padding_idx is {padding_idx}, but must be -1 or a row of {weight}")
     variant = Variant("shifted_ids", [rows], lambda shard: {"start": shard.start(rows)})
-    return description._replace(variant=variant, gradient_variant=variant)
+    return _lookup(x, weight, rows, variant)
 
 
 @rule(
@@ -49,12 +59,13 @@ def embedding(x: Tensor, weight: Tensor, padding_idx: int = -1, *_: object) -> D
     grad="EmbeddingGradInferSpmd",
 )
 def embedding_with_whole_vocabulary(x: Tensor, weight: Tensor, *_: object) -> Description:
-    return _lookup(x, weight, splits_rows=False)[0]
+    return _lookup(x, weight, _rows(weight, may_shard=False))
 
 
 @rule("CEmbeddingInferSpmd", grad="CEmbeddingGradInferSpmd")
 def c_embedding(weight: Tensor, x: Tensor, start_index: int = 0, *_: object) -> Description:
-    description, rows = _lookup(x, weight, splits_rows=True)
+    rows = _rows(weight)
+    description = _lookup(x, weight, rows)
     if rows.is_whole:
         return description
     return description._replace(

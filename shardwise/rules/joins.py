@@ -19,7 +19,7 @@ def _total(sizes: Sequence[int]) -> int:
 
 def _end_to_end(sizes: Sequence[int]) -> tuple[Dim, list[Dim]]:
     """An axis and its pieces. Equal pieces can be sharded, if the axis is sharded in strides."""
-    if sizes[0] > 0 and all(size == sizes[0] for size in sizes):
+    if sizes[0] > 0 and sizes.count(sizes[0]) == len(sizes):
         piece = free(sizes[0], "piece")
         return (whole(len(sizes)), piece), [piece] * len(sizes)
     return whole(_total(sizes)), [whole(size) for size in sizes]
@@ -29,6 +29,8 @@ def _common_factors(tensors: Sequence[Tensor], argument: str) -> Dims:
     first = some(tensors, argument)
     for tensor in tensors:
         tensor.expect_rank(first.rank, first.rank)
+    if -1 not in first.shape:
+        return first.factors()
     shapes = [tensor.shape for tensor in tensors]
     return [free(sizes[0] if sizes[0] >= 0 else max(sizes)) for sizes in zip(*shapes)]
 

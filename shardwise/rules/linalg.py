@@ -33,7 +33,7 @@ def matmul(
             f"{x} and {y} must agree on the contracted size, but have {x_inner} and {y_inner}"
         )
     batch = broadcast(x, y, name="b", skip=2)
-    m, n = [free(size, "m") for size in rows], [free(size, "n") for size in columns]
+    m, n = [free(rows[0], "m")] if rows else [], [free(columns[0], "n")] if columns else []
     k = reduced(known(x_inner, y_inner), "sum", "k")
     return Description(
         {

@@ -38,7 +38,8 @@ def reduction(
     axes = x.axes(axis) if axis else range(x.rank)
     dims: list[Factor] = []
     kept: list[Dim] = []
-    for at, size in enumerate(x.shape):
+    for size in x.shape:
+        at = len(dims)
         if at not in axes:
             dims.append(free(size))
             kept.append(dims[-1])

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from math import gcd
 
-from shardwise.engine import Dim, Factor, free, product, whole
+from shardwise.engine import ONE, Dim, Factor, free, product, whole
 
 Regrouped = tuple[list[Dim], list[Dim], list[list[Factor]]]
 
@@ -14,8 +14,8 @@ def regroup(before: Sequence[int], after: Sequence[int], copied: int = 0) -> Reg
     A run is a smallest stretch of axes with as many elements on either side: (4, 6, 5) and
     (2, 12, 5) have the runs 2 x 2 x 6 and 5. Its factors after the first are named "inner".
     """
-    if all(size > 0 for size in before):
-        return _regroup_known(before, after) if all(n > 0 for n in after) else _whole(before, after)
+    if _is_known(before):
+        return _regroup_known(before, after) if _is_known(after) else _whole(before, after)
     if copied:
         same: list[Dim] = [free(size) for size in before[:copied]]
         return _joined((same, same, []), regroup(before[copied:], after[copied:]))
@@ -30,6 +30,10 @@ def regroup(before: Sequence[int], after: Sequence[int], copied: int = 0) -> Reg
     return _whole(before, after)
 
 
+def _is_known(shape: Sequence[int]) -> bool:
+    return 0 not in shape and -1 not in shape
+
+
 def _whole(before: Sequence[int], after: Sequence[int]) -> Regrouped:
     return [whole(size) for size in before], [whole(size) for size in after], []
 
@@ -42,50 +46,68 @@ def _joined(*parts: Regrouped) -> Regrouped:
     )
 
 
-class _Side:
-    """One shape, being dealt its factors from the front."""
-
-    __slots__ = ("axes", "left", "sizes")
-
-    def __init__(self, sizes: Sequence[int]) -> None:
-        self.sizes = sizes
-        self.axes: list[list[Factor]] = []
-        self.left = 1  # of the current axis
-
-    def advance(self) -> bool:
-        """Move to an axis that has something left, if there is one."""
-        while self.left == 1:
-            if len(self.axes) == len(self.sizes):
-                return False
-            self.left = self.sizes[len(self.axes)]
-            self.axes.append([])
-        return True
-
-    def take(self, factor: Factor) -> Factor:
-        self.axes[-1].append(factor)
-        self.left //= factor.size
-        return factor
-
-    def dims(self) -> list[Dim]:
-        self.advance()
-        return [axis[0] if len(axis) == 1 else tuple(axis) for axis in self.axes]
-
-
 def _regroup_known(before: Sequence[int], after: Sequence[int]) -> Regrouped:
-    one, other = _Side(before), _Side(after)
+    """Deals two shapes of as many elements their factors, from the front."""
+    one: list[Dim] = []
+    other: list[Dim] = []
     runs: list[list[Factor]] = []
     while True:
-        starts_run = one.left == 1 and other.left == 1
-        if not (one.advance() and other.advance()):
-            return one.dims(), other.dims(), [run for run in runs if len(run) > 1]
-        if starts_run:
-            runs.append([])
-        smaller, larger = sorted((one.left, other.left))
-        shared = smaller if larger % smaller == 0 else gcd(smaller, larger)
-        if shared > 1:
-            runs[-1].append(one.take(other.take(free(shared, "" if starts_run else "inner"))))
+        left, right = _next_size(before, one), _next_size(after, other)
+        if not left:
+            return one, other, runs
+        if left == right:
+            factor = free(left)
+            one.append(factor)
+            other.append(factor)
         else:
-            runs[-1] += _tangled(one, other)
+            runs.append(_run(_Side(before, one), _Side(after, other)))
+
+
+def _next_size(sizes: Sequence[int], dims: list[Dim]) -> int:
+    """The first size that is yet to be dealt, after any axes of size 1; 0 if there is none."""
+    for size in sizes[len(dims) :]:
+        if size != 1:
+            return size
+        dims.append(ONE)
+    return 0
+
+
+class _Side:
+    """One shape, inside a run."""
+
+    __slots__ = ("dims", "left", "sizes", "taken")
+
+    def __init__(self, sizes: Sequence[int], dims: list[Dim]) -> None:
+        self.sizes, self.dims = sizes, dims
+        self.left = sizes[len(dims)]  # of the current axis
+        self.taken: tuple[Factor, ...] = ()  # by the current axis
+
+    def take(self, factor: Factor) -> Factor:
+        self.left //= factor.size
+        if self.left == 1:
+            self.dims.append((*self.taken, factor) if self.taken else factor)
+            self.taken = ()
+        else:
+            self.taken += (factor,)
+        return factor
+
+    def remaining(self) -> int:
+        """Of the current axis, or else of the next."""
+        if self.left == 1:
+            self.left = _next_size(self.sizes, self.dims)
+        return self.left
+
+
+def _run(one: _Side, other: _Side) -> list[Factor]:
+    run: list[Factor] = []
+    while one.left != 1 or other.left != 1:
+        left, right = one.remaining(), other.remaining()
+        shared = left if right % left == 0 else right if left % right == 0 else gcd(left, right)
+        if shared > 1:
+            run.append(one.take(other.take(free(shared, "inner" if run else ""))))
+        else:
+            run += _tangled(one, other)
+    return run
 
 
 def _tangled(one: _Side, other: _Side) -> list[Factor]:
@@ -95,7 +117,6 @@ def _tangled(one: _Side, other: _Side) -> list[Factor]:
     while counts[0] != counts[1]:
         behind = 0 if counts[0] < counts[1] else 1
         side = (one, other)[behind]
-        side.advance()
-        counts[behind] *= side.left
+        counts[behind] *= side.remaining()
         factors.append(side.take(whole(side.left)))
     return factors

@@ -60,6 +60,8 @@ def reshape(x: Tensor, shape: Sequence[int]) -> Description:
 
     As in Paddle, a 0 means 0 when x is empty.
     """
+    if product(shape) == product(x.shape) > 0:
+        return _reshaped(x, shape)
     sizes = list(shape)
     copies = [at for at, size in enumerate(sizes) if size == 0 and 0 not in x.shape]
     inferred = [at for at, size in enumerate(sizes) if size < 0]

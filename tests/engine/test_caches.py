@@ -8,7 +8,7 @@ from random import Random
 import numpy as np
 import pytest
 
-from shardwise import Mesh, ShardingError, ops, reverse
+from shardwise import Mesh, ShardingError, ops, registry, reverse
 from shardwise.engine import Policy, clear_caches
 from shardwise.engine.dispatch import route
 from shardwise.memo import Memo
@@ -52,18 +52,73 @@ def test_cached_and_uncached_answers_are_equal(op, eager_shortcuts):
             call = (op.infer, a, None, policy) if w is None else (op.infer_reverse, a, w, policy)
             assert observed(*call) == expected
             assert observed(*call) == expected
-    assert route._shortcuts, "the rule cannot be traced"
+    assert route.shortcuts, "the rule cannot be traced"
 
 
 def test_a_known_layout_with_new_sizes_does_not_run_the_rule(eager_shortcuts, monkeypatch):
     ops.reshape(t("[8@dp, 64@tp]"), [8, 16, 4])
-    monkeypatch.setattr(route.Route, "miss", None)
+    monkeypatch.setattr(route.Route, "remember", None)
     assert ops.reshape(t("[6@dp, 96@tp]"), [6, 12, 8]).outputs.out == t("[6@dp, 12@tp, 8]")
 
 
 def test_a_shortcut_steps_aside_for_sizes_that_change_the_answer(eager_shortcuts):
     assert ops.mean(t("[8@tp]")).outputs.out == t("[]{tp:avg}")
     assert ops.mean(t("[9@tp]")).outputs.out == t("[]")
+
+
+def test_a_new_layout_of_known_shapes_does_not_run_the_rule(monkeypatch):
+    clear_caches()
+    ops.sum(t("[8@dp, 64]"), 1)
+    monkeypatch.setattr(registry.get("sum").kernel, "describe", None)
+    assert ops.sum(t("[8, 64@tp]"), 1).outputs.out == t("[8]{tp:sum}")
+    other = ops.sum(Mesh(x=2).parse("[8@x, 64]"), 1)
+    monkeypatch.undo()
+    assert other.local().attributes["axis"] == (1,)
+
+
+def test_calls_that_give_a_mesh_or_a_policy_are_remembered():
+    op = registry.get("reshape")
+
+    def call(strides):
+        return op.infer([t("[8, 8@tp]"), [64]], Mesh(dp=2, tp=4), Policy(strides=strides))
+
+    assert call(True) is call(True)
+    assert (call(True).outputs.out, call(False).outputs.out) == (t("[64@(8,tp)]"), t("[64]"))
+
+
+@pytest.mark.parametrize("is_known", [False, True])
+def test_wrong_calls_are_refused_whether_or_not_their_shapes_are_known(is_known):
+    x, elsewhere = t("[8, 8]"), Mesh(dp=4).parse("[8, 8]")
+    clear_caches()
+    if is_known:
+        ops.add(x, x), ops.concat([x, x]), ops.layer_norm(
+            x, None, x.replace(shape=[8], dims=[None])
+        )
+    for call in (
+        lambda: ops.add(x, elsewhere),
+        lambda: ops.concat([x, elsewhere]),
+        lambda: ops.layer_norm(x, None, elsewhere.mesh.parse("[8]")),
+        lambda: registry.get("add").infer([x, x], elsewhere.mesh),
+    ):
+        with pytest.raises(ShardingError, match="must be on one mesh"):
+            call()
+    for call in (
+        lambda: ops.add(x, mesh),
+        lambda: ops.concat([x, mesh]),
+        lambda: registry.get("add").infer([x, x], "dp=2,tp=4"),
+    ):
+        with pytest.raises(TypeError, match="but it must be a"):
+            call()
+
+
+def test_a_list_of_tensors_changed_after_a_call_leaves_its_result_alone():
+    clear_caches()
+    for first in t("[8@dp, 4]"), t("[8@tp, 4]"):  # new shapes, and then known ones
+        tensors = [first, first]
+        result = ops.concat(tensors, 1)
+        before = result.explain()
+        tensors.clear()
+        assert result.explain() == before
 
 
 def test_equal_calls_share_one_answer():

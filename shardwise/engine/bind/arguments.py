@@ -5,6 +5,7 @@ from operator import index
 from typing import Any
 
 from shardwise import dtypes
+from shardwise.engine.bind.keys import types_of
 from shardwise.errors import ShardingError
 from shardwise.mesh import Mesh
 from shardwise.schema import REQUIRED, Argument
@@ -97,10 +98,11 @@ _READY = {
 class Signature:
     """The checks for one list of arguments."""
 
-    __slots__ = ("_allowed", "_converters", "_ready", "names")
+    __slots__ = ("_allowed", "_converters", "_ready", "names", "types")
 
     def __init__(self, arguments: Sequence[Argument]) -> None:
         self.names = tuple(argument.name for argument in arguments)
+        self.types = types_of(arguments)
         types = [_TYPES.get(argument.type, (lambda value: value, "")) for argument in arguments]
         self._allowed = [allowed for _, allowed in types]
         self._ready = [_READY.get(argument.type) for argument in arguments]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, Self
 
 from shardwise.engine.bind import keys
@@ -14,7 +14,7 @@ from shardwise.engine.bind.binding import (
     bind_forward,
     bind_gradient,
 )
-from shardwise.engine.bind.forward import forward_instance
+from shardwise.engine.bind.forward import ForwardRule
 from shardwise.engine.bind.freeze import undescribed
 from shardwise.engine.bind.gradient import gradient_instance
 from shardwise.engine.bind.instance import Instance
@@ -53,16 +53,24 @@ class Declaration:
         return instances.get(key) or instances.keep(key, self._run_rule(args))
 
     def _run_rule(self, args: tuple[Any, ...]) -> Instance:
-        binding = self._binding
         try:
-            if isinstance(binding, GradientBinding):
-                return gradient_instance(self.schema, binding, self._tensor_positions, args)
-            assert self.kernel is not None and binding is not None
-            return forward_instance(self.schema, self.kernel, binding, self._tensor_positions, args)
+            return self._instantiate(args)
         except KeyError as error:
             if error.args and isinstance(error.args[0], Tensor):
                 raise undescribed(error.args[0]) from error
             raise
+
+    @cached_property
+    def _instantiate(self) -> Callable[[tuple[Any, ...]], Instance]:
+        binding, slots = self._binding, tuple(zip(self._tensor_positions, self._tensor_names))
+        if isinstance(binding, GradientBinding):
+            return partial(gradient_instance, self.schema, binding, slots)
+        assert self.kernel is not None and binding is not None
+        return ForwardRule(self.schema, self.kernel, binding, slots).instance
+
+    @property
+    def _direction(self) -> str:
+        return "forward" if self.forward is None else "gradient"
 
     @cached_property
     def _instance_key(self) -> Callable[..., object]:

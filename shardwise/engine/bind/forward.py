@@ -1,16 +1,19 @@
 """Runs a forward op's rule, and freezes its description."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from shardwise.engine.bind.binding import ForwardBinding
-from shardwise.engine.bind.freeze import constraints_of, rule_arguments, undescribed
-from shardwise.engine.bind.instance import Instance, Numbering, flattened, new
-from shardwise.engine.describe.description import Description, Out
+from shardwise.engine.bind.freeze import Slots, constraints_of, rule_arguments, undescribed
+from shardwise.engine.bind.instance import Instance, Numbering, flattened, new, new_numbering
+from shardwise.engine.describe.description import Carry, Description, Out
 from shardwise.engine.describe.kernel import Kernel
 from shardwise.engine.describe.tensor import Tensor
 from shardwise.engine.record.rule import (
+    NO_PREFERENCES,
     READ,
+    REPLICATED,
+    Axes,
     BoundInput,
     BoundOutput,
     Linearity,
@@ -23,69 +26,76 @@ from shardwise.schema import Schema
 
 __all__: list[str] = []
 
-_NO_PREFERENCES = Preferences()
+
+class ForwardRule:
+    """A rule joined to a forward op. What no call changes is worked out once."""
+
+    __slots__ = ("_dtype", "_first", "_keywords", "_names", "_positions", "_rule", "_slots")
+
+    def __init__(
+        self, schema: Schema, rule: Kernel[Any], binding: ForwardBinding, slots: Slots
+    ) -> None:
+        self._rule, self._slots, self._keywords = rule, slots, binding.keywords
+        self._names = [output.name for output in schema.outputs]
+        self._dtype = rule.dtypes.get(schema.infer_meta or "")  # of the first output
+        # Most rules take the op's first arguments, in order.
+        self._positions, count = binding.positions, len(binding.positions)
+        self._first = (
+            count if binding.positions == (*range(count),) and not binding.keywords else None
+        )
+
+    def instance(self, args: tuple[Any, ...]) -> Instance:
+        instance = Instance()
+        seen, tensors, instance.input_form = rule_arguments(self._slots, args)
+        if self._first is not None:
+            description = self._rule.describe(*seen[: self._first])
+        else:
+            keywords = _picked(seen, self._keywords)
+            description = self._rule.describe(*map(seen.__getitem__, self._positions), **keywords)
+        described = description.outputs
+        if len(described) < len(self._names):
+            rule = self._rule
+            raise ShardingError(f"{rule} must describe each of its outputs: {rule.outputs}")
+        numbering = new_numbering()
+        inputs = numbering.inputs(tensors, description)
+
+        dtype = "float32"  # of the outputs of an op without inputs
+        for first in description.inputs:
+            if first is not None:
+                dtype = first.dtype
+                break
+        outputs: list[Any] = []
+        is_flat = True
+        for name in self._names:
+            out = described[len(outputs)]
+            if isinstance(out, Out):
+                outputs.append(_output(name, out, dtype, tensors, inputs, numbering))
+                continue
+            is_flat = False
+            outputs.append(_listed(name, out, dtype, tensors, inputs, numbering))
+        outputs, instance.output_form = (outputs, None) if is_flat else flattened(outputs)
+        if self._dtype:
+            outputs[0] = outputs[0]._replace(dtype=self._dtype)
+
+        linearity = _linearity(description.carries, tensors, inputs) if description.carries else ()
+        instance.preferences = _preferences(description, numbering, tensors, inputs)
+        instance.variant = variant = description.variant
+        instance.constraints = constraints_of(
+            numbering, description, variant, tuple(inputs), tuple(outputs), linearity
+        )
+        instance.args, instance.description, instance.rule = args, description, None
+        instance.numbers, instance.tensors = numbering.numbers, tensors
+        return instance
 
 
-def forward_instance(
-    schema: Schema,
-    kernel: Kernel[Any],
-    binding: ForwardBinding,
-    tensor_positions: Sequence[int],
-    args: tuple[Any, ...],
-) -> Instance:
-    seen = rule_arguments(schema, tensor_positions, args)
-    passed = map(seen.__getitem__, binding.positions)
-    if binding.keywords:
-        description = kernel.describe(*passed, **{n: seen[at] for n, at in binding.keywords})
-    else:
-        description = kernel.describe(*passed)
-    described = description.outputs
-    if len(described) < len(schema.outputs):
-        raise ShardingError(f"{kernel} must describe each of its outputs: {kernel.outputs}")
+def _picked(seen: list[Any], keywords: Iterable[tuple[str, int]]) -> dict[str, Any]:
+    return {name: seen[at] for name, at in keywords}
 
-    instance, numbering = Instance(), Numbering()
-    instance.input_form = instance.output_form = instance.rule = None
-    tensors: list[Tensor] = []
-    for at in tensor_positions:
-        if type(seen[at]) is not Tensor:
-            tensors, instance.input_form = flattened([seen[at] for at in tensor_positions])
-            break
-        tensors.append(seen[at])
-    inputs = []
-    for tensor in tensors:
-        inputs.append(numbering.input(tensor, description))
 
-    dtype = "float32"  # of the outputs of an op without inputs
-    for first in description.inputs:
-        if first is not None:
-            dtype = first.dtype
-            break
-    outputs: list[Any] = []
-    is_flat = True
-    for output, out in zip(schema.outputs, described):
-        if isinstance(out, Out):
-            outputs.append(_output(output.name, out, dtype, tensors, description.inputs, numbering))
-            continue
-        is_flat = False
-        items = [(f"{output.name}[{at}]", item) for at, item in enumerate(out or ())]
-        listed = [
-            _output(name, item, dtype, tensors, description.inputs, numbering)
-            for name, item in items
-        ]
-        outputs.append(None if out is None else listed)
-    if not is_flat:
-        outputs, instance.output_form = flattened(outputs)
-    if schema.infer_meta and schema.infer_meta in kernel.dtypes:
-        outputs[0] = outputs[0]._replace(dtype=kernel.dtypes[schema.infer_meta])
-
-    linearity, all_or_none = _linearity(description, tensors, inputs)
-    instance.preferences = _preferences(description, numbering, all_or_none)
-    instance.constraints = constraints_of(
-        numbering, description, description.variant, inputs, outputs, linearity
-    )
-    instance.args, instance.description, instance.variant = args, description, description.variant
-    instance.numbers, instance.tensors = numbering.numbers, tensors
-    return instance
+def _listed(name: str, outs: Sequence[Out] | None, *context: Any) -> list[BoundOutput] | None:
+    if outs is None:
+        return None
+    return [_output(f"{name}[{at}]", out, *context) for at, out in enumerate(outs)]
 
 
 def _output(
@@ -93,61 +103,73 @@ def _output(
     out: Out,
     dtype: str,
     tensors: list[Tensor],
-    described: Container[Tensor],
+    inputs: list[BoundInput],
     numbering: Numbering,
 ) -> BoundOutput:
-    axes, shape = numbering.axes(out.dims)
-    never_partial = out.never_partial or out.shape_only
+    dims, own_dtype, addend, never_partial, shape_only, is_opaque, independent_of = out
+    axes, shape = numbering.axes(dims)
+    never_partial = never_partial or shape_only
     reduces: tuple[int, ...] = ()
     if numbering.reduced and not never_partial:
-        own, factors = factors_in(axes) if numbering.compound_axes else axes, numbering.factors
-        for factor in numbering.reduced:
-            if factor not in own and (
-                not numbering.parts
-                or all(meet(factors[factor], factors[other]) for other in factors_in(axes))
-            ):
-                reduces += (factor,)
-        if out.independent_of:
-            unrelated = numbering.known(out.independent_of)
-            reduces = tuple([factor for factor in reduces if factor not in unrelated])
+        reduces = _reduces(
+            axes, numbering, numbering.known(independent_of) if independent_of else ()
+        )
     plus = None
-    if out.plus is not None:
-        if out.plus not in tensors or out.plus not in described:
-            raise undescribed(out.plus)
-        plus = tensors.index(out.plus)
-    record = (name, shape, out.dtype or dtype, axes, reduces, never_partial, plus, False)
-    return new(BoundOutput, (*record, out.is_opaque))
+    if addend is not None:
+        if addend not in tensors or inputs[tensors.index(addend)].use is REPLICATED:
+            raise undescribed(addend)
+        plus = tensors.index(addend)
+    return new(
+        BoundOutput,
+        (name, shape, own_dtype or dtype, axes, reduces, never_partial, plus, False, is_opaque),
+    )
+
+
+def _reduces(axes: Axes, numbering: Numbering, unrelated: tuple[int, ...]) -> tuple[int, ...]:
+    """The reduced factors in an output's loop nest that it does not have."""
+    own, factors = factors_in(axes) if numbering.compound_axes else axes, numbering.factors
+    lacked: tuple[int, ...] = ()
+    for factor in numbering.reduced:
+        if factor not in own and factor not in unrelated:
+            for other in factors_in(axes) if numbering.parts else ():
+                if not meet(factors[factor], factors[other]):
+                    break
+            else:
+                lacked += (factor,)
+    return lacked
 
 
 def _linearity(
-    description: Description, tensors: list[Tensor], inputs: list[BoundInput]
-) -> tuple[tuple[Linearity, ...], tuple[Linearity, ...]]:
-    """The alternatives whose inputs are all read, and those of them that pass all or nothing."""
+    carries: Iterable[Carry], tensors: list[Tensor], inputs: list[BoundInput]
+) -> tuple[Linearity, ...]:
+    """The alternatives whose inputs are all read."""
     found: tuple[Linearity, ...] = ()
-    all_or_none: tuple[Linearity, ...] = ()
-    for carry in description.carries:
+    for carry in carries:
         members: list[int] = []
-        operands = carry.operands
-        for at, tensor in enumerate(tensors):
+        operands, at = carry.operands, 0
+        for tensor in tensors:
             if tensor in operands:
                 if inputs[at].use is not READ:
-                    members = []
                     break
                 members.append(at)
-        if members:
-            found += (new(Linearity, (tuple(members), frozenset(carry.kinds))),)
-            if carry.all_or_none:
-                all_or_none += found[-1:]
-    return found, all_or_none
+            at += 1  # noqa: SIM113
+        else:
+            if members:
+                found += (new(Linearity, (tuple(members), frozenset(carry.kinds))),)
+    return found
 
 
 def _preferences(
-    description: Description, numbering: Numbering, all_or_none: tuple[Linearity, ...]
+    description: Description, numbering: Numbering, tensors: list[Tensor], inputs: list[BoundInput]
 ) -> Preferences:
+    all_or_none: tuple[Linearity, ...] = ()
+    for carry in description.carries:
+        if carry.all_or_none:
+            all_or_none += _linearity([carry], tensors, inputs)
     priority, runs = description.priority, description.runs
     stacks, relocates = description.stacks, description.relocates
     if not (priority or runs or stacks or relocates or all_or_none):
-        return _NO_PREFERENCES
+        return NO_PREFERENCES
     known_runs = tuple(map(numbering.known, runs)) if runs else ()
-    record = ((), numbering.known(priority), stacks, relocates, known_runs, (), all_or_none)
-    return new(Preferences, record)
+    ranked = numbering.known(priority) if priority else ()
+    return new(Preferences, ((), ranked, stacks, relocates, known_runs, (), all_or_none))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from shardwise.engine.bind.instance import Numbering, new
+from shardwise.engine.bind.instance import Form, Numbering, new
 from shardwise.engine.describe.description import Description, Variant
 from shardwise.engine.describe.tensor import Tensor
 from shardwise.engine.record.rule import (
@@ -16,22 +16,41 @@ from shardwise.engine.record.rule import (
     factors_in,
 )
 from shardwise.errors import ShardingError
-from shardwise.schema import Schema
 from shardwise.spec import TensorSpec
 
 __all__: list[str] = []
 
+Slots = Sequence[tuple[int, str]]  # the position and name of each tensor argument
 
-def rule_arguments(schema: Schema, positions: Sequence[int], args: Sequence[Any]) -> list[Any]:
-    """The arguments as a rule sees them: the specs at these positions lose their layouts."""
-    seen = list(args)
-    for at in positions:
-        value, name = args[at], schema.args[at].name
+_new = object.__new__
+
+
+def rule_arguments(
+    slots: Slots, args: Sequence[Any]
+) -> tuple[list[Any], list[Tensor], Form | None]:
+    """The arguments as a rule sees them, without layouts; and their tensors, flattened."""
+    seen = [*args]
+    tensors: list[Tensor] = []
+    form: Form = ()
+    is_flat = True
+    for at, name in slots:
+        value = args[at]
         if type(value) is TensorSpec:
-            seen[at] = tensor_of(name, value)
-        elif value is not None:
-            seen[at] = [tensor_of(f"{name}[{index}]", item) for index, item in enumerate(value)]
-    return seen
+            form += (len(tensors),)
+            seen[at] = tensor = tensor_of(name, value)
+            tensors.append(tensor)
+            continue
+        is_flat = False
+        if value is None:
+            form += (None,)
+            continue
+        form += (slice(len(tensors), len(tensors) + len(value)),)
+        items: list[Tensor] = []
+        for item in value:
+            items.append(tensor_of(f"{name}[{len(items)}]", item))
+        seen[at] = items
+        tensors += items
+    return seen, tensors, None if is_flat else form
 
 
 def tensor_of(name: str, spec: TensorSpec) -> Tensor:
@@ -40,7 +59,10 @@ def tensor_of(name: str, spec: TensorSpec) -> Tensor:
         raise ShardingError(
             f"the shape of {name} is unknown; give it with {name}.replace(shape=...)"
         )
-    return Tensor(name, shape, layout.dtype)
+    tensor = _new(Tensor)
+    tensor.name, tensor.shape = name, shape
+    tensor.rank, tensor.dtype = len(shape), layout.dtype
+    return tensor
 
 
 def undescribed(tensor: Tensor) -> ShardingError:
@@ -53,8 +75,8 @@ def constraints_of(
     numbering: Numbering,
     description: Description,
     variant: Variant | None,
-    inputs: Sequence[BoundInput],
-    outputs: Sequence[BoundOutput],
+    inputs: tuple[BoundInput, ...],
+    outputs: tuple[BoundOutput, ...],
     linearity: tuple[Linearity, ...],
 ) -> Constraints:
     compound_axes = numbering.compound_axes
@@ -67,8 +89,11 @@ def constraints_of(
     alike = numbering.known(description.alike) if description.alike else ()
     if (variant and variant.all_reduces) or description.noise or description.contractions:
         _number_inner_factors(numbering, description, variant)
-    tensors = tuple(numbering.factors), tuple(inputs), tuple(outputs)
-    return new(Constraints, (*tensors, linearity, compound_axes, alike, contiguous, needs_variant))
+    factors = tuple(numbering.factors)
+    return new(
+        Constraints,
+        (factors, inputs, outputs, linearity, compound_axes, alike, contiguous, needs_variant),
+    )
 
 
 def _number_inner_factors(

@@ -1,11 +1,16 @@
 """Derives a backward op's bound rule from its forward op's description."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from shardwise.engine.bind.binding import GradientBinding
-from shardwise.engine.bind.freeze import constraints_of, rule_arguments
-from shardwise.engine.bind.instance import Instance, Numbering, check_shape, flattened
+from shardwise.engine.bind.freeze import Slots, constraints_of, rule_arguments
+from shardwise.engine.bind.instance import (
+    Instance,
+    Numbering,
+    check_shape,
+    flattened,
+    new_numbering,
+)
 from shardwise.engine.describe.description import Description, Out
 from shardwise.engine.describe.tensor import Tensor
 from shardwise.engine.record.rule import (
@@ -31,19 +36,19 @@ __all__: list[str] = []
 
 
 def gradient_instance(
-    schema: Schema, binding: GradientBinding, tensor_positions: Sequence[int], args: tuple[Any, ...]
+    schema: Schema, binding: GradientBinding, slots: Slots, args: tuple[Any, ...]
 ) -> Instance:
-    seen = rule_arguments(schema, tensor_positions, args)
+    seen, _, input_form = rule_arguments(slots, args)
     known = _forward_call(binding, seen)
     description = binding.describe(**_keywords(binding, known))
-    instance, numbering = Instance(), Numbering()
+    instance, numbering = Instance(), new_numbering()
 
     inputs: list[BoundInput] = []
     gradients: list[int] = []  # of the forward op's outputs, among the inputs
-    for at in tensor_positions:
-        name, role, start = schema.args[at].name, binding.roles[at], len(inputs)
+    for at, name in slots:
+        role, start = binding.roles[at], len(inputs)
         if role.kind == "input":
-            inputs += [numbering.input(tensor, description) for tensor in _listed(seen[at])]
+            inputs += numbering.inputs(_listed(seen[at]), description)
         else:
             inputs += _forward_outputs(
                 name, seen[at], description.outputs[role.position], numbering
@@ -78,9 +83,9 @@ def gradient_instance(
     is_linear = gradients and all(inputs[at].use is READ for at in gradients)
     linearity = (Linearity(tuple(gradients), LINEAR_KINDS),) if is_linear else ()
     instance.constraints = constraints_of(
-        numbering, description, description.gradient_variant, inputs, outputs, linearity
+        numbering, description, description.gradient_variant, (*inputs,), (*outputs,), linearity
     )
-    instance.input_form = flattened([seen[at] for at in tensor_positions])[1]
+    instance.input_form = input_form
     instance.args, instance.description, instance.rule = args, description, None
     instance.numbers, instance.tensors = numbering.numbers, tensors
     instance.variant = description.gradient_variant

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from shardwise.engine.describe.description import Description, Variant
-from shardwise.engine.describe.factors import Dims, Factor, size_of
+from shardwise.engine.describe.factors import Dims, Factor, product
 from shardwise.engine.describe.tensor import Tensor
 from shardwise.engine.record.rule import (
     FREE,
@@ -14,7 +14,6 @@ from shardwise.engine.record.rule import (
     UNREAD,
     WHOLE,
     Axes,
-    Axis,
     BoundFactor,
     BoundInput,
     BoundRule,
@@ -33,7 +32,7 @@ new = tuple.__new__
 
 
 class Instance:
-    """Built by `forward_instance` or `gradient_instance`, and then shared by equal calls."""
+    """Built by `ForwardRule` or `gradient_instance`, and then shared by equal calls."""
 
     __slots__ = (
         "args",
@@ -63,70 +62,91 @@ class Instance:
 class Numbering:
     """Numbers a description's factors in the order in which they are met, and freezes them."""
 
-    __slots__ = ("compound_axes", "factors", "numbers", "parts", "reduced")
-
-    def __init__(self) -> None:
-        self.numbers: dict[Factor, int] = {}
-        self.factors: list[BoundFactor] = []
-        self.reduced: tuple[int, ...] = ()
-        self.compound_axes: tuple[tuple[int, ...], ...] = ()
-        self.parts: list[object] = []
+    __slots__ = ("_dims", "_numbered", "compound_axes", "factors", "numbers", "parts", "reduced")
+    numbers: dict[Factor, int]
+    factors: list[BoundFactor]
+    reduced: tuple[int, ...]
+    compound_axes: tuple[tuple[int, ...], ...]
+    parts: tuple[object, ...]
+    _dims: Dims | None  # the latest tensor's, which the next often has too
+    _numbered: tuple[Axes, tuple[int, ...]]
 
     def axes(self, dims: Dims) -> tuple[Axes, tuple[int, ...]]:
         """A tensor's axes, and their sizes."""
+        if dims is self._dims:
+            return self._numbered
         numbers = self.numbers
-        axes: list[Axis] = []
-        sizes = []
+        axes: Axes = ()
+        sizes: tuple[int, ...] = ()
         for dim in dims:
             if not isinstance(dim, Factor):
-                axes.append(self._compound(dim) if dim else ())
-                sizes.append(size_of(dim) if dim else 1)
+                axis, size = self._compound(dim) if dim else ((), 1)
+                axes += (axis,)
+                sizes += (size,)
                 continue
-            sizes.append(dim.size)
-            if dim in numbers:
-                axes.append(numbers[dim])
-                continue
-            number = numbers[dim] = len(numbers)
-            axes.append(number)
-            part = None if dim.part is None else self._part(dim.part)
-            if dim.is_whole or dim.reduction is None:
-                record = (dim.size, WHOLE if dim.is_whole else FREE, dim.name, dim.even, part)
-            else:
-                self.reduced += (number,)
-                is_even = dim.even or dim.reduction == "avg"
-                record = (dim.size, dim.reduction, dim.name, is_even, part)
-            self.factors.append(new(BoundFactor, record))
-        return tuple(axes), tuple(sizes)
+            if dim not in numbers:
+                numbers[dim] = len(numbers)
+                if dim.reduction or dim.part is not None:
+                    record = self._record(dim)
+                else:
+                    record = (dim.size, WHOLE if dim.is_whole else FREE, dim.name, dim.even, None)
+                self.factors.append(new(BoundFactor, record))
+            axes += (numbers[dim],)
+            sizes += (dim.size,)
+        self._dims = dims
+        self._numbered = numbered = axes, sizes
+        return numbered
 
-    def input(self, tensor: Tensor, description: Description) -> BoundInput:
-        dims = description.inputs.get(tensor)
-        if dims is None:
-            return BoundInput(tensor.name, tensor.shape, tensor.dtype, (), REPLICATED)
-        axes, needed = self.axes(dims)
-        if needed != tensor.shape:
-            check_shape(tensor.name, tensor.shape, needed)
-        use = READ
-        if tensor in description.unread:
-            use = UNREAD
-        elif tensor in description.sliced:
-            use = SLICED
-        return new(BoundInput, (tensor.name, tensor.shape, tensor.dtype, axes, use))
+    def inputs(self, tensors: list[Tensor], description: Description) -> list[BoundInput]:
+        inputs = []
+        described, unread, sliced = description.inputs, description.unread, description.sliced
+        for tensor in tensors:
+            dims = described.get(tensor)
+            if dims is None:
+                inputs.append(BoundInput(tensor.name, tensor.shape, tensor.dtype, (), REPLICATED))
+                continue
+            axes, needed = self.axes(dims)
+            if needed != tensor.shape:
+                check_shape(tensor.name, tensor.shape, needed)
+            use = UNREAD if tensor in unread else SLICED if tensor in sliced else READ
+            inputs.append(new(BoundInput, (tensor.name, tensor.shape, tensor.dtype, axes, use)))
+        return inputs
 
     def known(self, dims: Iterable[object]) -> tuple[int, ...]:
         """The numbers of those that are factors of some tensor."""
         numbers: dict[Any, int] = self.numbers
-        return tuple([numbers[dim] for dim in dims if dim in numbers]) if dims else ()
+        known: tuple[int, ...] = ()
+        for dim in dims:
+            if dim in numbers:
+                known += (numbers[dim],)
+        return known
 
-    def _compound(self, dim: Sequence[Factor]) -> tuple[int, ...]:
-        axis: Any = self.axes(dim)[0]
+    def _compound(self, dim: Sequence[Factor]) -> tuple[Any, int]:
+        axis: Any
+        axis, sizes = self.axes(dim)
         if axis not in self.compound_axes:
             self.compound_axes += (axis,)
-        return axis  # type: ignore[no-any-return]
+        return axis, product(sizes)
 
-    def _part(self, part: object) -> int:
-        if part not in self.parts:
-            self.parts.append(part)
-        return self.parts.index(part)
+    def _record(self, factor: Factor) -> tuple[Any, ...]:
+        """The fields of a factor that is reduced, or in a part."""
+        part = None
+        if factor.part is not None:
+            if factor.part not in self.parts:
+                self.parts += (factor.part,)
+            part = self.parts.index(factor.part)
+        if factor.is_whole or factor.reduction is None:
+            return factor.size, WHOLE if factor.is_whole else FREE, factor.name, factor.even, part
+        self.reduced += (len(self.factors),)
+        is_even = factor.even or factor.reduction == "avg"
+        return factor.size, factor.reduction, factor.name, is_even, part
+
+
+def new_numbering() -> Numbering:
+    numbering = Numbering()
+    numbering.numbers, numbering.factors, numbering._dims = {}, [], None
+    numbering.reduced = numbering.compound_axes = numbering.parts = ()
+    return numbering
 
 
 def check_shape(name: str, shape: tuple[int, ...], needed: tuple[int, ...]) -> None:

@@ -34,27 +34,31 @@ def parameters_text(types: Sequence[str]) -> str:
     return "".join([f"a{at}, " for at in range(len(types))])
 
 
-def key_text(types: Sequence[str], of_tensor: str, left_out: str = "") -> str:
-    parts, marshalled = [], []
+def key_text(types: Sequence[str], of_tensor: str, left_out: str = "", known: str = "") -> str:
+    """The attributes come last. `known` names a key of the same call, to take them from."""
+    tensors, attributes, marshalled = [], [], []
     for at, kind in enumerate(types):
         name = f"a{at}"
         if kind == "Tensor":
-            parts.append(of_tensor.format(name))
+            tensors.append(of_tensor.format(name))
         elif kind == "Tensor?":
-            parts.append(f"{name} and ({of_tensor.format(name)})")
+            tensors.append(f"{name} and ({of_tensor.format(name)})")
         elif kind.startswith("Tensor[]"):
             items = f"[({of_tensor.format('t')}) for t in {name}]"
             items = f"map(key_of, {name})" if of_tensor is SPEC else items
-            parts.append(f"{name}.__class__, tuple({items}) if {name} else None")
+            tensors.append(f"{name}.__class__, tuple({items}) if {name} else None")
         elif kind == "Mesh":
-            parts.append(f"{name}._key if type({name}) is Mesh else ...")
+            tensors.append(f"{name}._key if type({name}) is Mesh else ...")
         elif kind in _CLASSES:  # 1, 1.0 and True are equal
-            parts.append(f"{name} if type({name}) is {_CLASSES[kind]} else ...")
+            attributes.append(f"{name} if type({name}) is {_CLASSES[kind]} else ...")
         elif kind != left_out:
             marshalled.append(name)
     # Marshalling tells types apart, and copies lists so that a later change cannot reach the key.
     # Format 2 has no back references, so equal values give equal bytes.
-    return ", ".join([*parts, f"dumps(({', '.join(marshalled)}), 2)"] if marshalled else parts)
+    attributes += [f"dumps(({', '.join(marshalled)}), 2)"] if marshalled else []
+    if known and left_out not in types:
+        attributes = [f"{known}[{at}]" for at in range(-len(attributes), 0)]
+    return ", ".join(tensors + attributes)
 
 
 def is_plain(values: Sequence[Any]) -> bool:

@@ -48,16 +48,17 @@ class Carry(NamedTuple):
 
 
 _ALL_KINDS = frozenset(PartialKind)
+_new = tuple.__new__  # a named tuple's own constructor takes twice as long
 
 
 def linear(*operands: Tensor | None) -> Carry:
     """The op is linear in these operands together."""
-    return Carry(operands, LINEAR_KINDS)
+    return _new(Carry, (operands, LINEAR_KINDS, False))
 
 
 def moves(*operands: Tensor | None) -> Carry:
     """The op only moves or copies these operands' elements, so any pending reduction passes."""
-    return Carry(operands, _ALL_KINDS)
+    return _new(Carry, (operands, _ALL_KINDS, False))
 
 
 def commutes(kind: str, *operands: Tensor | None) -> Carry:

@@ -6,6 +6,8 @@ from shardwise.spec import PartialKind
 
 __all__ = ["ONE", "Dim", "Dims", "Factor", "free", "reduced", "shape_of", "size_of", "whole"]
 
+_new = object.__new__
+
 
 class Factor:
     """One loop index. Tensor axes that share a factor are sharded alike.
@@ -42,23 +44,34 @@ Dims = Sequence[Dim]
 ONE: Dim = ()  # an axis of size 1 that no loop runs over
 
 
+def new_factor(
+    size: int, name: str, is_whole: bool, reduction: PartialKind | None, even: bool, part: object
+) -> Factor:
+    """`Factor(...)` at half its cost."""
+    factor = _new(Factor)
+    factor.size, factor.name = size, name
+    factor.is_whole, factor.reduction = is_whole, reduction
+    factor.even, factor.part = even, part
+    return factor
+
+
 def free(size: int, name: str = "", *, even: bool = False, part: object = None) -> Factor:
     """A factor that may be sharded; with `even`, only into equal shards.
 
     Factors of different `part`s belong to computations that never meet, such as the tensors of a
     list that are each scaled alone.
     """
-    return Factor(size, name, False, None, even, part)
+    return new_factor(size, name, False, None, even, part)
 
 
 def reduced(size: int, kind: str = "sum", name: str = "", *, part: object = None) -> Factor:
     """A factor that may be sharded, which leaves a pending `kind` on each output that lacks it."""
-    return Factor(size, name, False, _KINDS.get(kind) or PartialKind(kind), False, part)
+    return new_factor(size, name, False, _KINDS.get(kind) or PartialKind(kind), False, part)
 
 
 def whole(size: int, name: str = "", *, part: object = None) -> Factor:
     """A factor that must not be sharded."""
-    return Factor(size, name, True, None, False, part)
+    return new_factor(size, name, True, None, False, part)
 
 
 _KINDS: dict[str, PartialKind] = {kind.value: kind for kind in PartialKind}

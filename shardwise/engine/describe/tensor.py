@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterable, Sequence
 
-from shardwise.engine.describe.factors import ONE, Dim, Dims, Factor, size_of
+from shardwise.engine.describe.factors import ONE, Dim, Dims, Factor, new_factor, size_of
 from shardwise.errors import ShardingError
 
 __all__ = ["Tensor", "broadcast"]
@@ -22,7 +22,10 @@ class Tensor:
 
     def factors(self, whole: Container[int] = ()) -> list[Factor]:
         """A new factor per axis: free, except at the axes in `whole`."""
-        return [Factor(size, "", axis in whole) for axis, size in enumerate(self.shape)]
+        factors: list[Factor] = []
+        for size in self.shape:
+            factors.append(new_factor(size, "", len(factors) in whole, None, False, None))
+        return factors
 
     def whole_factors(self) -> list[Factor]:
         return [Factor(size, "", True) for size in self.shape]
@@ -36,6 +39,8 @@ class Tensor:
         if missing < 0:
             raise ShardingError(f"{self} may have rank {len(dims) + skip} at most, to be broadcast")
         mine = dims[missing:]
+        if 1 not in self.shape:
+            return [*mine]
         return [ONE if size == 1 else dim for size, dim in zip(self.shape, mine)]
 
     def axis(self, axis: int, argument: str = "axis", *, new: int = 0) -> int:
@@ -43,15 +48,20 @@ class Tensor:
 
         A scalar accepts 0 and -1, as in Paddle and PyTorch.
         """
-        rank = max(self.rank + new, 1)
+        rank = self.rank + new or 1
         if not -rank <= axis < rank:
             raise ShardingError(f"{argument} is {axis}, but {self} allows {-rank} to {rank - 1}")
         return axis + rank if axis < 0 else axis
 
     def axes(self, axes: Sequence[int], argument: str = "axis") -> list[int]:
         """Several axes, each as `axis` gives it, and no two the same."""
-        found = [self.axis(axis, argument) for axis in axes]
-        if len(set(found)) != len(found):
+        found: list[int] = []
+        is_repeated = False
+        for axis in axes:
+            at = axis if 0 <= axis < self.rank else self.axis(axis, argument)
+            is_repeated = is_repeated or at in found
+            found.append(at)
+        if is_repeated:
             raise ShardingError(f"{argument} is {list(axes)}, but may name an axis only once")
         return found
 
@@ -70,16 +80,22 @@ def broadcast(*tensors: Tensor, name: str = "", skip: int = 0) -> list[Dim]:
     An unknown size is taken to equal the size that it meets, rather than to be 1.
     """
     dims: list[Dim] = []
+    seen: tuple[int, ...] = ()
     for tensor in tensors:
         shape = tensor.shape[:-skip] if skip else tensor.shape
+        if shape == seen:
+            continue
+        seen = shape
         if len(shape) > len(dims):
             dims[:0] = [ONE] * (len(shape) - len(dims))
-        for axis, size in enumerate(shape, len(dims) - len(shape)):
+        axis = len(dims) - len(shape) - 1
+        for size in shape:
+            axis += 1
             if size == 1:
                 continue
             held = size_of(dims[axis]) if dims[axis] else -1
             if held < 0:
-                dims[axis] = Factor(size, name)
+                dims[axis] = new_factor(size, name, False, None, False, None)
             elif size != held and size >= 0:
                 raise ShardingError(
                     f"{' and '.join(map(str, tensors))} do not broadcast: counted from the last "

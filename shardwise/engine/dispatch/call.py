@@ -10,7 +10,7 @@ from shardwise.engine.bind.replicated import replicated_outputs
 from shardwise.engine.record.rule import BoundRule
 from shardwise.engine.solve.local import Exchange, LocalCall, exchanges, local_call
 from shardwise.engine.solve.policy import Policy
-from shardwise.engine.solve.problem import Problem, Sharding
+from shardwise.engine.solve.problem import Problem, Sharding, posed
 from shardwise.engine.solve.reverse import reverse
 from shardwise.engine.solve.solver import solve, spec_over
 from shardwise.mesh import Device, Mesh
@@ -28,9 +28,8 @@ class Call(NamedTuple):
 
     def problem(self, instance: Instance) -> Problem:
         op, args, wanted, mesh, _ = self
-        direction = "forward" if op.forward is None else "gradient"
         given = specs_in(args, op._tensor_positions)
-        problem = Problem(direction, instance.constraints, instance.preferences, mesh, given)
+        problem = posed(op._direction, instance.constraints, instance.preferences, mesh, given)
         if wanted is not None:
             reverse(problem, instance.output_form, op._output_names, wanted)
         return problem

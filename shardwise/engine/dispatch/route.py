@@ -4,31 +4,23 @@ Calls that differ only in their sizes form a family. When a family has been solv
 its call is compiled into a shortcut.
 """
 
-from __future__ import annotations
-
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from shardwise import spec
 from shardwise.engine.bind import keys
 from shardwise.engine.bind.declaration import Declaration, instances
 from shardwise.engine.dispatch.answer import answer
 from shardwise.engine.dispatch.call import checked_call
-from shardwise.engine.dispatch.debug_log import GLOBALS, logged
+from shardwise.engine.dispatch.entry import Entry, answers, entry_maker, miss_maker, shortcuts
 from shardwise.engine.dispatch.result import Result
 from shardwise.engine.solve.policy import Policy
 from shardwise.errors import ShardingError
 from shardwise.memo import Memo
 from shardwise.mesh import Mesh
 
-if TYPE_CHECKING:
-    from shardwise.engine.dispatch.shortcut import Shortcut
-
 __all__ = ["clear_caches"]
-
-Entry = Callable[..., Result[Any, Any]]
 
 # What an entry takes after the op's arguments.
 NOTHING, MESH, OUTPUTS = "nothing", "mesh", "outputs"
@@ -37,14 +29,13 @@ NOTHING, MESH, OUTPUTS = "nothing", "mesh", "outputs"
 _MISSES_PER_SHORTCUT = 12
 _SHORTCUTS_PER_FAMILY = 16
 
-_answers: Memo[Result[Any, Any]] = Memo(1 << 13)
 _misses: Memo[int] = Memo(1 << 13)
-_shortcuts: Memo[tuple[Shortcut, ...]] = Memo(1 << 10)
+_misses_of = _misses.get
 
 
 def clear_caches() -> None:
     """Forget every remembered answer and bound rule. It frees memory, and changes no answer."""
-    for memo in _answers, _misses, _shortcuts, instances, spec._layouts, spec._keys:
+    for memo in answers, _misses, shortcuts, instances, spec._layouts, spec._keys:
         memo.clear()
 
 
@@ -74,12 +65,16 @@ class Route:
             self._types += ("Mesh",)
         # A user's kernel might look at a size in ways that a trace would not notice.
         self._is_traceable = bool(op.kernel and op.kernel.module.startswith("shardwise.rules."))
-        self.entry: Entry = _entry_maker(self._types)(self)
+        miss: Entry = self.miss
+        if op.kernel and extra is not OUTPUTS:
+            make = miss_maker(self._types, op._signature.types, len(op.schema.outputs))
+            miss = make(self, op, policy, op._direction, *op._tensor_names, *op._output_names)
+        self.entry = entry_maker(self._types)(self, miss)
 
     def uncached(self, values: Sequence[Any]) -> Result[Any, Any]:
         return uncached(self._op, *self._split(values), self._policy)
 
-    def miss(self, key: object, family: object, values: Sequence[Any]) -> Result[Any, Any]:
+    def miss(self, key: object, family: object, *values: Any) -> Result[Any, Any]:
         if not keys.is_plain(values):
             return self.uncached(values)
         op, (args, outputs, mesh) = self._op, self._split(values)
@@ -88,13 +83,18 @@ class Route:
             if op.kernel:
                 shapes = op._instance_key(op, *args)
                 instance = instances.get(shapes) or instances.keep(shapes, op._run_rule(call.args))
-            result = _answers.keep(key, answer(call, instance))
+            result = answer(call, instance)
         except ShardingError as error:
             raise ShardingError(f"{op.name}: {error}") from None
-        misses = _misses.keep(family, _misses.get(family, 0) + 1)
+        return self.remember(key, family, values, result)
+
+    def remember(
+        self, key: object, family: object, values: Sequence[Any], result: Result[Any, Any]
+    ) -> Result[Any, Any]:
+        misses = _misses.keep(family, _misses_of(family, 0) + 1)
         if misses % _MISSES_PER_SHORTCUT == 0 and self._is_traceable:
             self._add_shortcut(family, values, result)
-        return result
+        return answers.keep(key, result)
 
     def _split(self, values: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any] | None, Any]:
         if self._extra is NOTHING:
@@ -107,51 +107,8 @@ class Route:
     ) -> None:
         from shardwise.engine.dispatch.shortcut import compile_shortcut
 
-        known = _shortcuts.get(family, ())
+        known = shortcuts.get(family, ())
         if len(known) < _SHORTCUTS_PER_FAMILY:
             varies = [kind == "IntArray" for kind in self._types]
             with suppress(TypeError):  # the rule does more with a size than a trace can follow
-                _shortcuts.keep(family, (*known, compile_shortcut(result._call, values, varies)))
-
-
-GLOBALS.update(
-    keys.NAMES,
-    remembered=_answers.get,
-    keep=_answers.keep,
-    shortcuts_of=_shortcuts.get,
-    logged=logged,
-)
-_ENTRY = """
-def make(route):
-    def entry({values}):
-        try:
-            key = (route, {key})
-            result = remembered(key)
-            if result is None:
-                family = (route, {family})
-                shortcuts = shortcuts_of(family, ())
-        except Exception:  # an argument that has no key: checking it says what is wrong, if any is
-            result = key = None
-        if result is None:
-            if key is None:
-                return logged(route.uncached(({values})))
-            for shortcut in shortcuts:
-                result = shortcut({values})
-                if result is not None:
-                    keep(key, result)
-                    break
-            else:
-                result = route.miss(key, family, ({values}))
-        return result if is_logging(PROBE) is False else logged(result)
-    return entry
-"""
-
-
-@cache
-def _entry_maker(types: tuple[str, ...]) -> Callable[[Route], Entry]:
-    key, family = keys.key_text(types, keys.SPEC), keys.key_text(types, keys.LAYOUT, "IntArray")
-    defined: dict[str, Any] = {}
-    exec(
-        _ENTRY.format(values=keys.parameters_text(types), key=key, family=family), GLOBALS, defined
-    )
-    return defined["make"]  # type: ignore[no-any-return]
+                shortcuts.keep(family, (*known, compile_shortcut(result._call, values, varies)))

@@ -100,6 +100,9 @@ class Preferences(NamedTuple):
     all_or_none: tuple[Linearity, ...] = ()  # these pass all their pending reductions, or none
 
 
+NO_PREFERENCES = Preferences()
+
+
 class LocalRule(NamedTuple):
     """What a device runs. Values are None if the rule computes them by more than arithmetic."""
 
@@ -125,7 +128,7 @@ class BoundContraction(NamedTuple):
 class BoundRule(NamedTuple):
     op: str
     constraints: Constraints
-    preferences: Preferences = Preferences()
+    preferences: Preferences = NO_PREFERENCES
     local: LocalRule = LocalRule()
     contractions: tuple[BoundContraction, ...] = ()
     unread: tuple[int, ...] = ()  # the inputs whose data need be neither moved nor kept

@@ -1,7 +1,7 @@
 """Merges the tensors' shardings into one per factor, and resolves conflicts by priority."""
 
 from shardwise.cuts import Cuts, is_strided, mesh_axes, piece_count, simplified
-from shardwise.engine.record.rule import READ, UNREAD, WHOLE, meet
+from shardwise.engine.record.rule import FREE, NO_PREFERENCES, READ, UNREAD, WHOLE, meet
 from shardwise.engine.solve.compound import cuts_of, misfit, shares
 from shardwise.engine.solve.limits import limit
 from shardwise.engine.solve.policy import Policy
@@ -9,11 +9,14 @@ from shardwise.engine.solve.problem import Claim, Problem, Sharding
 
 __all__: list[str] = []
 
+# The kinds of factor that any one mesh axis may shard, unless they need equal shards or a variant.
+_UNLIMITED = frozenset({FREE, "sum"})
+
 
 def merge(problem: Problem, policy: Policy) -> Sharding:
     claims = (policy.claims or _claims)(problem)
     sharding = _granted(claims, problem, policy)
-    while sharding and problem.constraints.compound_axes:
+    while problem.constraints.compound_axes and sharding:
         dropped = _line_up(problem, policy, sharding)
         if not dropped:
             break
@@ -21,7 +24,9 @@ def merge(problem: Problem, policy: Policy) -> Sharding:
         claims = [claim for claim in claims if claim[0] not in dropped]
         sharding = _granted(claims, problem, policy)
     preferences = problem.preferences
-    if sharding and preferences.runs:
+    if preferences is NO_PREFERENCES:
+        return sharding
+    if preferences.runs and sharding and not _uses_mesh(problem, sharding):
         _move_to_leading_factors(problem, sharding)
     if preferences.relocates and problem.direction == "forward" and not policy.claims:
         _relocate(problem, sharding)
@@ -30,48 +35,89 @@ def merge(problem: Problem, policy: Policy) -> Sharding:
 
 def _claims(problem: Problem) -> list[Claim]:
     """How each tensor has each factor cut, highest priority first."""
-    constraints, sizes = problem.constraints, problem.mesh._sizes
+    constraints = problem.constraints
     claims: list[Claim] = []
     for tensor, spec in problem.sources:
-        if tensor.use is READ or tensor.use is UNREAD:
-            for axis, cuts in zip(tensor.axes, spec._key[1].cuts):
-                if not cuts:
-                    continue
-                if isinstance(axis, int):
-                    claims.append((axis, cuts))
-                else:
-                    claims += shares(axis, cuts, constraints.factors, sizes)
-    if alike := constraints.alike:
-        claims = [(each, cuts) for f, cuts in claims for each in (alike if f in alike else [f])]
-    if problem.factor_priority and len(claims) > 1:
-        rank = {factor: position for position, factor in enumerate(problem.factor_priority)}
-        finest_first = -1 if problem.preferences.stacks else 0
-        last = len(problem.factor_priority)
-        claims.sort(key=lambda c: (rank.get(c[0], last), finest_first * piece_count(c[1], sizes)))
+        use = tensor.use
+        if use is READ or use is UNREAD:
+            axes, at = tensor.axes, 0
+            for cuts in spec._key[1].cuts:
+                if cuts:
+                    axis = axes[at]
+                    if isinstance(axis, int):
+                        claims.append((axis, cuts))
+                    else:
+                        claims += shares(axis, cuts, constraints.factors, problem.mesh._sizes)
+                at += 1  # noqa: SIM113
+    if constraints.alike or problem.factor_priority:
+        return _by_factor_priority(claims, problem)
     return claims
+
+
+def _by_factor_priority(claims: list[Claim], problem: Problem) -> list[Claim]:
+    ranked, sizes = problem.factor_priority, problem.mesh._sizes
+    if alike := problem.constraints.alike:
+        claims = [(each, cuts) for f, cuts in claims for each in (alike if f in alike else [f])]
+    if not ranked or _agree(claims):
+        return claims
+    finest_first = -1 if problem.preferences.stacks else 0
+    rank = dict(zip(ranked, range(len(ranked))))
+    claims.sort(
+        key=lambda c: (rank.get(c[0], len(ranked)), finest_first * piece_count(c[1], sizes))
+    )
+    return claims
+
+
+def _agree(claims: list[Claim]) -> bool:
+    """Whether no two claims conflict, so that their order does not matter."""
+    sharding = dict(claims)
+    cuts = sum(sharding.values(), ())
+    return len({*cuts}) == len(cuts) and len({*claims}) == len(sharding)
 
 
 def _granted(claims: list[Claim], problem: Problem, policy: Policy) -> Sharding:
     """The first claim on a factor wins, and a mesh axis goes to one factor."""
     factors, blocked = problem.constraints.factors, problem.blocked
     sharding: Sharding = {}
+    taken: Cuts = ()
     for factor, claimed in claims:
-        held = sharding.get(factor, ())
-        if claimed == held or factors[factor].kind is WHOLE or factor in blocked:
+        if factor in sharding:
+            if claimed != sharding[factor]:
+                taken += _extend(factor, claimed, problem, policy, sharding)
             continue
-        stacked = bool(held) and claimed[: len(held)] != held
-        if stacked and (not problem.preferences.stacks or is_strided(held + claimed)):
+        record = factors[factor]
+        kind = record.kind
+        if kind is WHOLE or factor in blocked:
             continue
-        added = claimed if stacked else claimed[len(held) :]
-        cuts = _untaken(factor, held, added, problem, sharding) if sharding else claimed
-        while len(cuts) > len(held):
-            # Two inputs' mesh axes are stacked only as far as that leaves equal shards.
-            is_uneven = stacked and factors[factor].size % piece_count(cuts, problem.mesh._sizes)
-            if not is_uneven and not limit(factor, cuts, problem, policy):
-                sharding[factor] = cuts
-                break
-            cuts = simplified(cuts[:-1])
+        if len(claimed) == 1 and claimed[0] not in taken:
+            is_unlimited = kind in _UNLIMITED and not record.even and policy.variants
+            if is_unlimited or not limit(factor, claimed, problem, policy):
+                sharding[factor] = claimed
+                taken += claimed
+        else:
+            taken += _extend(factor, claimed, problem, policy, sharding)
     return sharding
+
+
+def _extend(
+    factor: int, claimed: Cuts, problem: Problem, policy: Policy, sharding: Sharding
+) -> Cuts:
+    """Grant as much of a claim as earlier ones and the factor's limits allow. Gives the cuts."""
+    held = sharding.get(factor, ())
+    stacked = bool(held) and claimed[: len(held)] != held
+    if stacked and (not problem.preferences.stacks or is_strided(held + claimed)):
+        return ()
+    added = claimed if stacked else claimed[len(held) :]
+    cuts = _untaken(factor, held, added, problem, sharding) if sharding else claimed
+    while len(cuts) > len(held):
+        # Two inputs' mesh axes are stacked only as far as that leaves equal shards.
+        size = problem.constraints.factors[factor].size
+        is_uneven = stacked and size % piece_count(cuts, problem.mesh._sizes)
+        if not is_uneven and not limit(factor, cuts, problem, policy):
+            sharding[factor] = cuts
+            return cuts
+        cuts = simplified(cuts[:-1])
+    return ()
 
 
 def _untaken(factor: int, held: Cuts, claimed: Cuts, problem: Problem, sharding: Sharding) -> Cuts:
@@ -113,6 +159,11 @@ def _line_up(problem: Problem, policy: Policy, sharding: Sharding) -> list[int]:
         if any(is_strided(cuts_of(axis, factors, sharding, sizes)) for axis in inputs):
             break
     return dropped
+
+
+def _uses_mesh(problem: Problem, sharding: Sharding) -> bool:
+    """Whether each mesh axis shards some factor."""
+    return {*sum(sharding.values(), ())}.issuperset(problem.mesh._sizes)
 
 
 def _move_to_leading_factors(problem: Problem, sharding: Sharding) -> None:

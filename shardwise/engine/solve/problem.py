@@ -5,6 +5,7 @@ from typing import Any
 
 from shardwise.cuts import Cuts
 from shardwise.engine.record.rule import (
+    NO_PREFERENCES,
     BoundInput,
     Constraints,
     Linearity,
@@ -35,23 +36,35 @@ class Problem:
         "sources",
     )
 
-    def __init__(
-        self,
-        direction: str,
-        constraints: Constraints,
-        preferences: Preferences,
-        mesh: Mesh,
-        given: Sequence[TensorSpec],
-    ) -> None:
-        self.direction = direction  # "forward", "reverse" or "gradient"
-        self.constraints = constraints
-        self.preferences = preferences
-        self.mesh = mesh
-        self.operands: list[Operand] = [*zip(constraints.inputs, given)]
-        # The tensors whose shardings are merged, highest priority first.
-        self.sources = self.operands
+    direction: str  # "forward", "reverse" or "gradient"
+    constraints: Constraints
+    preferences: Preferences
+    mesh: Mesh
+    operands: list[Operand]
+    sources: list[Operand]  # the tensors whose shardings are merged, highest priority first
+    linearity: Sequence[Linearity]
+    factor_priority: tuple[int, ...]
+    blocked: Sequence[int]  # factors that are not to be sharded
+
+
+def posed(
+    direction: str,
+    constraints: Constraints,
+    preferences: Preferences,
+    mesh: Mesh,
+    given: Sequence[TensorSpec],
+) -> Problem:
+    problem = Problem()
+    problem.direction, problem.mesh = direction, mesh
+    problem.constraints, problem.preferences = constraints, preferences
+    operands: list[Operand] = []
+    for tensor in constraints.inputs:
+        operands.append((tensor, given[len(operands)]))
+    problem.sources = problem.operands = operands
+    problem.linearity = constraints.linearity
+    problem.factor_priority = problem.blocked = ()
+    if preferences is not NO_PREFERENCES:
+        problem.factor_priority, problem.blocked = preferences.factor_priority, preferences.gathered
         if preferences.input_priority:
-            self.sources = [*map(self.operands.__getitem__, preferences.input_priority)]
-        self.linearity: Sequence[Linearity] = constraints.linearity
-        self.factor_priority = preferences.factor_priority
-        self.blocked: Sequence[int] = preferences.gathered  # factors that are not to be sharded
+            problem.sources = [*map(operands.__getitem__, preferences.input_priority)]
+    return problem

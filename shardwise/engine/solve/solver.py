@@ -1,11 +1,9 @@
 """Solves a problem: the layout that each input needs, and that each output has."""
 
-from collections.abc import Callable
-from itertools import repeat
 from typing import Any
 
 from shardwise.cuts import Cuts
-from shardwise.engine.record.rule import IGNORED, READ, UNREAD, Axes, shape_in
+from shardwise.engine.record.rule import IGNORED, READ, UNREAD, Axes, BoundOutput, shape_in
 from shardwise.engine.solve.compound import cuts_of
 from shardwise.engine.solve.merge import merge
 from shardwise.engine.solve.partials import Kinds, carried
@@ -19,62 +17,76 @@ __all__: list[str] = []
 # The factors' cuts, the inputs' required specs, and the outputs' specs.
 Solution = tuple[Sharding, list[TensorSpec], list[TensorSpec]]
 
-_UNCUT = repeat(())
+_UNCUT: tuple[Cuts] = ((),)
 
 
 def solve(problem: Problem, policy: Policy) -> Solution:
     if policy.narrow:
         policy.narrow(problem)
     constraints, mesh = problem.constraints, problem.mesh
-    factors = constraints.factors
     cuts_by_axis = sharding = merge(problem, policy)
-    if sharding and constraints.compound_axes:
+    if constraints.compound_axes and sharding:
         cuts_by_axis = sharding.copy()
         for axis in constraints.compound_axes:
-            cuts_by_axis[axis] = cuts_of(axis, factors, sharding, mesh._sizes)
-    cuts_on: Callable[[Any, Cuts], Cuts] = cuts_by_axis.get
+            cuts_by_axis[axis] = cuts_of(axis, constraints.factors, sharding, mesh._sizes)
 
     kept: dict[int, Pending] = {}  # by input
     passed: Kinds = {}
-    if policy.carries and problem.linearity:
-        for _, spec in problem.operands:
-            if spec._key[1].pending:
-                carriers, passed = carried(problem, sharding)
-                kept = dict.fromkeys(carriers, _pending(passed, mesh))
-                break
+    for _, spec in problem.operands:
+        if spec._key[1].pending and policy.carries:
+            carriers, passed = carried(problem, sharding)
+            kept = dict.fromkeys(carriers, _pending(passed, mesh))
+            break
 
     outputs = []
+    axes: Axes = ()  # the latest tensor's, which the next often has too
+    cuts: tuple[Cuts, ...] = ()
     for output in constraints.outputs:
-        pending: Pending = ()
-        if (passed or output.reduces) and not output.never_partial:
-            kinds: dict[Any, Any] = {}
-            for factor in output.reduces:
-                for cut in sharding.get(factor, ()):
-                    kinds[cut] = factors[factor].kind
-            if kinds or passed:
-                pending = _pending(kinds | passed, mesh)
+        pending = _pending_of(output, problem, sharding, passed) if passed or output.reduces else ()
         if output.plus is not None:
             kept[output.plus] = pending
-        cuts = (
-            ((),) * len(output.axes) if output.sliced else tuple(map(cuts_on, output.axes, _UNCUT))
-        )
-        outputs.append(trusted_spec(mesh, output.shape, cuts, pending, output.dtype))
+        if output.axes is not axes:
+            axes, cuts = output.axes, ()
+            for dim in axes:
+                cuts += (cuts_by_axis[dim],) if dim in cuts_by_axis else _UNCUT
+        own = _UNCUT * len(axes) if output.sliced else cuts
+        outputs.append(trusted_spec(mesh, output.shape, own, pending, output.dtype))
 
     required: list[TensorSpec] = []
     for tensor, spec in problem.operands:
         use = tensor.use
         if use is READ or use is UNREAD:
             shape, layout = spec._key
-            cuts = tuple(map(cuts_on, tensor.axes, _UNCUT))
+            if tensor.axes is not axes:
+                axes, cuts = tensor.axes, ()
+                for dim in axes:
+                    cuts += (cuts_by_axis[dim],) if dim in cuts_by_axis else _UNCUT
             pending = kept.get(len(required), ()) if kept else ()
             if use is UNREAD and policy.carries and problem.direction != "reverse":
-                pending = tuple([pair for pair in layout.pending if pair[0] not in sum(cuts, ())])
+                pending = _unsharded(layout.pending, cuts)
             if cuts != layout.cuts or pending != layout.pending:
                 spec = trusted_spec(mesh, shape, cuts, pending, layout.dtype)
         elif use is not IGNORED:
             spec = spec.replicated()
         required.append(spec)
     return sharding, required, outputs
+
+
+def _pending_of(
+    output: BoundOutput, problem: Problem, sharding: Sharding, passed: Kinds
+) -> Pending:
+    """The reductions that sharded factors leave on an output, and those that reach it."""
+    kinds: dict[Any, Any] = {}
+    for factor in output.reduces:
+        for cut in sharding.get(factor, ()):
+            kinds[cut] = problem.constraints.factors[factor].kind
+    if not (kinds or passed) or output.never_partial:
+        return ()
+    return _pending(kinds | passed if passed else kinds, problem.mesh)
+
+
+def _unsharded(pending: Pending, cuts: tuple[Cuts, ...]) -> Pending:
+    return tuple([pair for pair in pending if pair[0] not in sum(cuts, ())])
 
 
 def spec_over(axes: Axes, problem: Problem, sharding: Sharding, dtype: str) -> TensorSpec:
