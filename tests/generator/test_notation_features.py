@@ -121,6 +121,18 @@ def test_a_backward_op_is_told_what_it_lacks(project):
     assert "needs axis to find the axes" in project.errors(blind)
 
 
+def test_a_position_in_an_input_serves_a_backward_op_that_lacks_the_input(project):
+    args = "(Tensor x, int axis)"
+    project.generate(
+        entry("f", args, rule="a* n[axis] b* -> a* n b*; whole n", more="backward : f_grad")
+        + f"- backward_op : f_grad\n  forward : f {args} -> Tensor(out)\n"
+        + "  args : (Tensor out_grad, int axis)\n  output : Tensor(x_grad)\n"
+    )
+    for axis in 1, -2:
+        result = project.load("ops").f_grad(spec("f32[4@dp, 6@tp, 2]"), axis)
+        assert result.outputs.x_grad == spec("f32[4@dp, 6, 2]")
+
+
 def test_the_syntax_tree_is_plain_data(registry):
     tree = notation_of(registry.get("sum_along").kernel)
     assert {tree} == {notation_of(registry.get("sum_along_grad").kernel)}

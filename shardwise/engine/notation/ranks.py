@@ -55,9 +55,9 @@ class Ranks:
         self._counts: dict[Loop, int] = {}
         for pattern, _, tensor in given:
             self._check_alone(self._present(pattern.axes), tensor)
-        absent = [o for o in notation.outputs if not any(each.pattern is o for each in given)]
+        absent = [t for t in notation.tensors if not any(each.pattern is t for each in given)]
         tensors: list[tuple[Pattern, int | None, Tensor | None]] = [*given]
-        tensors += [(o, item, None) for o in absent for item in (None, *range(items))]
+        tensors += [(t, item, None) for t in absent for item in (None, *range(items))]
         solved = -1
         while solved < len(self._counts):
             solved = len(self._counts)
