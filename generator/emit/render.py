@@ -10,6 +10,7 @@ import jinja2
 from ..diagnostics import GenerationError
 from ..model import BoundOp
 from ..output import HEADER
+from .cpp import cpp_comment, cpp_string
 from .formatting import Formatter
 from .python import Package, docstring, tuple_of, words
 from .targets import Selections, target_templates
@@ -46,6 +47,7 @@ def render(
     package = Package(ops)
     environment.filters |= {"literal": package.literal, "docstring": docstring, "tuple": tuple_of}
     environment.filters |= {"words": words, "imported": package.scope.imported}
+    environment.filters |= {"cpp_string": cpp_string, "cpp_comment": cpp_comment}
     environment.tests["mentioned"] = lambda name, found: package.scope(name) in found
     selections = Selections(package)
     environment.globals |= _variables(package, sources) | {"targets": selections}

@@ -12,9 +12,10 @@ from shardwise.errors import did_you_mean
 
 from ..diagnostics import GenerationError, quoted
 from ..model import Selection
+from . import paddle
 from .python import Package
 
-EMITTERS: dict[str, Callable[[Package], Selection[Any]]] = {}
+EMITTERS: dict[str, Callable[[Package], Selection[Any]]] = {"paddle": paddle.select}
 
 
 def target_templates(names: Sequence[str], directories: Sequence[Path]) -> set[str]:
