@@ -42,7 +42,7 @@ class LocalOp:
         # Only ops that the front end never emits slice their inputs or pad their outputs.
         if kernel is None or call.slices or call.pads:
             raise ShardingError(f"{op.name} can be planned but not run: it has no PyTorch kernel")
-        if option := unsupported_option(call.attributes):
+        if option := unsupported_option(call.attributes, op):
             raise ShardingError(f"{op.name} can be planned but not run with {option}")
         self._op, self._kernel, self._position, self._device = op, kernel, position, device
         self._exchanges = result.exchanges

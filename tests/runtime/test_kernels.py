@@ -93,3 +93,12 @@ def test_kernel_matches_reference(op):
 
 def test_every_kernel_has_one_for_its_gradient():
     assert [op.name for op in OPS if op.backward and not find_kernel(op.backward)] == []
+
+
+def test_an_option_is_refused_only_for_the_ops_whose_kernels_lack_it():
+    options = {"data_format": "NHWC"}
+    for name in "conv2d", "conv2d_grad", "group_norm":
+        assert unsupported_option(options, registry.get(name)) == "data_format='NHWC'"
+    assert unsupported_option(options, registry.get("relu")) is None
+    uneven = {"strides": (1, 1), "paddings": (0, 1, 0, 1)}
+    assert unsupported_option(uneven, registry.get("pool2d")) == "paddings=(0, 1, 0, 1)"

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from math import prod
 
-from shardwise.frontend.aten.pointwise import Operand, masked_fill
-from shardwise.frontend.aten.shapes import move
+from shardwise.frontend.aten.elementwise import Operand, masked_fill
+from shardwise.frontend.aten.movement import move
 from shardwise.frontend.builder import Builder, Number, Tensor, Unmappable
 
 

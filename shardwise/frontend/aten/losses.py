@@ -1,8 +1,8 @@
 """Loss functions."""
 
 from shardwise import dtypes
-from shardwise.frontend.aten.pointwise import clamp
-from shardwise.frontend.aten.products import unflattened
+from shardwise.frontend.aten.elementwise import clamp
+from shardwise.frontend.aten.linalg import unflattened
 from shardwise.frontend.builder import Builder, Tensor, Unmappable
 
 _NONE, _MEAN, _SUM = range(3)  # ATen's `reduction`

@@ -1,10 +1,10 @@
-"""Reductions, scans and sorts."""
+"""Ops that reduce some axes away."""
 
 from collections.abc import Sequence
 from math import inf, prod
 
-from shardwise.frontend.aten.pointwise import Expansion
-from shardwise.frontend.aten.shapes import as_list
+from shardwise.frontend.aten.elementwise import Expansion
+from shardwise.frontend.aten.movement import as_list
 from shardwise.frontend.builder import Builder, Tensor
 
 Dims = int | Sequence[int] | None
@@ -90,26 +90,3 @@ def norm(
     b: Builder, x: Tensor, p: float | None = 2, dim: Dims = None, keepdim: bool = False
 ) -> Tensor:
     return vector_norm(b, x, 2 if p is None else p, dim, keepdim)
-
-
-def along(op: str) -> Expansion:
-    """Our op that runs along one axis, in the result's dtype."""
-    return lambda b, x, dim, half_to_float=False: b.outputs(op, b.cast(x), x.axis(dim))
-
-
-def sort(
-    b: Builder, x: Tensor, dim: int = -1, descending: bool = False, stable: bool | None = False
-) -> list[Tensor]:
-    return b.outputs("argsort", x, x.axis(dim), descending, bool(stable))
-
-
-def argsort(
-    b: Builder, x: Tensor, dim: int = -1, descending: bool = False, stable: bool = False
-) -> Tensor:
-    return sort(b, x, dim, descending, stable)[1]
-
-
-def topk(
-    b: Builder, x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
-) -> list[Tensor]:
-    return b.outputs("topk", x, k, x.axis(dim), largest, sorted)

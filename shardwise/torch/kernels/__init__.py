@@ -1,8 +1,25 @@
-"""PyTorch code for the ops that the front end emits, and for their backward ops."""
+"""PyTorch code for the ops that the front end emits, and for their backward ops.
 
-from shardwise.torch.kernels import arranging, indexing, layers, pointwise, products, reductions
+A kernel is in the file that is named as its op's rule's is. Importing a file registers its kernels.
+"""
+
+from shardwise.torch.kernels import (  # noqa: F401
+    attention,
+    creation,
+    einsum,
+    elementwise,
+    indexing,
+    joins,
+    linalg,
+    losses,
+    movement,
+    norms,
+    reductions,
+    reshapes,
+    scans,
+    slices,
+    vision,
+)
 from shardwise.torch.kernels.table import check_indices, find_kernel, unsupported_option
 
 __all__ = ["check_indices", "find_kernel", "unsupported_option"]
-
-_FAMILIES = arranging, indexing, layers, pointwise, products, reductions  # importing registers them

@@ -25,19 +25,11 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from shardwise.engine import Op, roles_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Kernel = Callable[[Mapping[str, Any]], Any]  # takes the op's arguments in order, then the extras
+TorchKernel = Callable[[Mapping[str, Any]], Any]  # takes the op's arguments, then the extras
+Allowed = Collection[Any] | Callable[[Mapping[str, Any]], bool]  # or a test of all the attributes
 
-# Options of Paddle's that PyTorch lacks. The kernels know only these values of them.
-_ONLY_VALUES = {
-    "data_format": ("NCHW", "NCDHW"),
-    "padding_algorithm": ("EXPLICIT",),
-    "global_pooling": (False,),
-    "output_size": ((),),
-    "soft_label": (False,),
-    "use_softmax": (True,),
-}
-
-_kernels: dict[tuple[str, str | None], Kernel] = {}
+_kernels: dict[tuple[str, str | None], TorchKernel] = {}
+_limits: dict[str, Mapping[str, Allowed]] = {}  # by forward op
 
 
 def kernel(*ops: str, variant: str | None = None) -> Callable[[Function], Function]:
@@ -54,20 +46,26 @@ def kernels(**functions: Callable[..., Any]) -> None:
 
 
 @cache
-def find_kernel(op: Op, variant: str | None = None) -> Kernel | None:
+def find_kernel(op: Op, variant: str | None = None) -> TorchKernel | None:
     if (op.name, variant) in _kernels or op.forward is None or variant:
         return _kernels.get((op.name, variant))
     forward = find_kernel(op.forward)
     return forward and _by_autograd(op, op.forward, forward)
 
 
-def unsupported_option(attributes: Mapping[str, Any]) -> str | None:
-    """An attribute, with its value, that the kernels would get wrong."""
-    for name, allowed in _ONLY_VALUES.items():
-        if attributes.get(name, allowed[0]) not in allowed:
-            return f"{name}={attributes[name]!r}"
-    if "strides" in attributes and len(attributes.get("paddings", ())) > len(attributes["strides"]):
-        return f"paddings={attributes['paddings']!r}"
+def only(*ops: str, **options: Allowed) -> None:
+    """The kernels of these ops, and of their backward ops, know only these options' values."""
+    _limits.update(dict.fromkeys(ops, options))
+
+
+def unsupported_option(attributes: Mapping[str, Any], op: Op | None = None) -> str | None:
+    """An attribute, with its value, that the op's kernel would get wrong; without an op, any's."""
+    for options in [_limits.get((op.forward or op).name, {})] if op else _limits.values():
+        for name, allowed in options.items():
+            if name not in attributes:
+                continue
+            if not (allowed(attributes) if callable(allowed) else attributes[name] in allowed):
+                return f"{name}={attributes[name]!r}"
     return None
 
 
@@ -81,7 +79,7 @@ def check_indices(indices: torch.Tensor, size: int | None, where: str) -> None:
         raise IndexError(f"{where}: an index {problem}")
 
 
-def _taking_what_it_names(function: Callable[..., Any]) -> Kernel:
+def _taking_what_it_names(function: Callable[..., Any]) -> TorchKernel:
     parameters = inspect.signature(function).parameters.values()
     leading = sum(parameter.kind is parameter.POSITIONAL_ONLY for parameter in parameters)
     names = [parameter.name for parameter in parameters][leading:]
@@ -93,7 +91,7 @@ def _taking_what_it_names(function: Callable[..., Any]) -> Kernel:
     return call
 
 
-def _by_autograd(op: Op, forward_op: Op, forward: Kernel) -> Kernel | None:
+def _by_autograd(op: Op, forward_op: Op, forward: TorchKernel) -> TorchKernel | None:
     """Run the forward kernel again, and differentiate it. That takes all its input tensors."""
     roles, output_roles = roles_of(op.schema)
     declared = forward_op.schema.args

@@ -1,53 +1,17 @@
-"""Convolutions, pooling and normalisation, with channels first as PyTorch has them."""
+"""Normalisation, with channels first as PyTorch has them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from shardwise.torch.kernels.table import kernel
+from shardwise.torch.kernels.table import kernel, only
 
-Sizes = Sequence[int]
 AllReduce = Callable[[Tensor], Tensor]
 
-
-@kernel("conv2d", "conv3d", "conv2d_transpose")
-def convolution(
-    x: Tensor,
-    filter: Tensor,
-    /,
-    strides: Sizes,
-    paddings: Sizes,
-    dilations: Sizes,
-    groups: int,
-    output_padding: Sizes | None = None,  # which only a transposed convolution has
-    like: Tensor | None = None,
-) -> Tensor:
-    if like is not None and not filter.numel():  # PyTorch refuses a sum over no channels
-        return x.new_zeros(like.shape)
-    is_transposed, extra = output_padding is not None, output_padding or [0] * len(strides)
-    geometry = strides, paddings, dilations, is_transposed, extra, groups
-    return torch.convolution(x, filter, None, *geometry)
-
-
-@kernel("pool2d")
-def pool(
-    x: Tensor,
-    kernel_size: Sizes,
-    strides: Sizes,
-    paddings: Sizes,
-    ceil_mode: bool,
-    exclusive: bool,
-    pooling_type: str,
-    adaptive: bool,
-) -> Tensor:
-    if adaptive:
-        return getattr(functional, f"adaptive_{pooling_type}_pool2d")(x, kernel_size)
-    if pooling_type == "max":
-        return functional.max_pool2d(x, kernel_size, strides, paddings, ceil_mode=ceil_mode)
-    return functional.avg_pool2d(x, kernel_size, strides, paddings, ceil_mode, not exclusive)
+only("group_norm", "native_batch_norm", data_format=("NCHW", "NCDHW"))
 
 
 @kernel("native_layer_norm")

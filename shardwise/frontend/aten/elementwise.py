@@ -9,7 +9,10 @@ from shardwise import dtypes
 from shardwise.frontend.builder import Builder, Number, Tensor, Unmappable
 
 Operand = Tensor | Number
+
+
 Expansion = Callable[..., Any]
+
 
 _LARGEST = {
     "float16": 65504.0,
@@ -199,3 +202,15 @@ def channel_dropout(b: Builder, x: Tensor, p: float, train: bool) -> Tensor:
         return x
     ones = b.full(x.shape[:2] + (1,) * (x.ndim - 2), 1, x.dtype)
     return b.multiply(x, b.dropout(ones, None, p))
+
+
+def same(b: Builder, x: Tensor) -> Tensor:
+    return x
+
+
+def convert(b: Builder, x: Tensor, other: Tensor | None = None, copy: bool = False) -> Tensor:
+    return b.cast(x)
+
+
+def copy(b: Builder, x: Tensor, src: Operand) -> Tensor:
+    return b.expand(b.cast(src), x.shape)

@@ -14,12 +14,18 @@ _UNARY = (
     "floor lgamma log log10 log1p log2 logical_not reciprocal relu rsqrt sigmoid sign sin sinh "
     "sqrt square tan tanh trunc"
 )
+
+
 _ACTIVATIONS = "hardswish logsigmoid mish relu6 selu silu"
+
+
 _BINARY = (
     "add atan2 bitwise_and bitwise_or bitwise_xor divide floor_divide fmax fmin greater_equal "
     "less_equal logical_and logical_or logical_xor maximum minimum multiply not_equal remainder "
     "subtract"
 )
+
+
 _RENAMED = {"elementwise_pow": "pow", "equal": "eq", "greater_than": "gt", "less_than": "lt"}
 
 
@@ -36,6 +42,7 @@ kernels(
     **{name: _unary(getattr(functional, name)) for name in _ACTIVATIONS.split()},
     **{name: _binary(getattr(torch, name)) for name in _BINARY.split()},
     **{ours: _binary(getattr(torch, theirs)) for ours, theirs in _RENAMED.items()},
+    assign=lambda x: x,
     cast=lambda x, like: x.to(like.dtype),
     celu=lambda x, alpha: functional.celu(x, alpha),
     div_scale=lambda x, scale: x / scale,
@@ -55,10 +62,15 @@ kernels(
     where=lambda condition, x, y: torch.where(condition, x, y),
 )
 
+
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+
+
 _SQRT_PI = torch.pi**0.5
 
+
 kernels(
+    assign_grad=lambda out_grad: out_grad,
     cast_grad=lambda out_grad, like: out_grad.to(like.dtype),
     div_scale_grad=lambda out_grad, scale: out_grad / scale,
     erfinv_grad=lambda out, out_grad: out_grad * out.square().exp() * (_SQRT_PI / 2),
@@ -106,7 +118,11 @@ def _binary_grad(op: str, of_x: Callable[..., Tensor], of_y: Callable[..., Tenso
 
 
 _binary_grad("add", lambda x, y, grad: grad, lambda x, y, grad: grad)
+
+
 _binary_grad("subtract", lambda x, y, grad: grad, lambda x, y, grad: -grad)
+
+
 _binary_grad("multiply", lambda x, y, grad: grad * y.conj(), lambda x, y, grad: grad * x.conj())
 
 

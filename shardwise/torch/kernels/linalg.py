@@ -1,15 +1,11 @@
-"""Matrix products and attention."""
+"""Matrix products."""
 
 from collections.abc import Collection
-from typing import Any
 
-import torch
 from torch import Tensor
 from torch.nn import functional
 
-from shardwise.torch.kernels.table import kernel, kernels
-
-kernels(einsum=lambda x, equation: (torch.einsum(equation, *x), None, None))
+from shardwise.torch.kernels.table import kernel
 
 
 @kernel("matmul")
@@ -68,13 +64,3 @@ def linear_grad(
 
 
 _FACTOR_GRADS = {"x_grad": "input_grad", "y_grad": "weight_grad"}
-
-
-@kernel("scaled_dot_product_attention")
-def attention(
-    q: Tensor, k: Tensor, v: Tensor, attn_mask: Tensor | None, causal: bool, scale: float
-) -> Any:
-    out = functional.scaled_dot_product_attention(
-        q, k, v, attn_mask, 0.0, causal, scale=scale or None, enable_gqa=q.shape[1] != k.shape[1]
-    )
-    return out, None

@@ -1,0 +1,59 @@
+"""Matrix products."""
+
+from shardwise.frontend.builder import Builder, Number, Tensor
+
+
+def unflattened(x: Tensor) -> Tensor:
+    """The tensor whose leading axes were merged to give this matrix, or else the matrix.
+
+    Working on that one keeps batch and sequence apart, so that each can have its own sharding.
+    """
+    earlier = x.made_by("reshape")
+    if earlier and x.ndim == 2 and earlier["x"].ndim > 2 and earlier["x"].shape[-1] == x.shape[-1]:
+        x = earlier["x"]
+    return x
+
+
+def _untransposed(x: Tensor) -> tuple[Tensor, bool]:
+    """The tensor before a swap of its last two axes, and whether there was one."""
+    earlier = x.made_by("transpose")
+    if earlier and list(earlier["perm"]) == [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2]:
+        return earlier["x"], True
+    return x, False
+
+
+def _times_weight(
+    b: Builder, x: Tensor, weight: Tensor, bias: Tensor | None, transposed: bool
+) -> Tensor:
+    rows, weight = b.cast(unflattened(x)), b.cast(weight)
+    if bias and weight.ndim == 2 and bias.shape == b.shape[-1:]:
+        return b.reshape(b.linear_v2(rows, weight, b.cast(bias), transposed), b.shape)
+    product = b.reshape(b.matmul(rows, weight, transpose_y=transposed and weight.ndim > 1), b.shape)
+    return b.add(product, b.cast(bias)) if bias else product
+
+
+def linear(b: Builder, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return _times_weight(b, x, weight, bias, True)
+
+
+def matmul(b: Builder, x: Tensor, **other: Tensor) -> Tensor:
+    """ATen's products each have their own name for the second operand."""
+    y, transposed = _untransposed(*other.values())
+    if y.ndim == 2:
+        return _times_weight(b, x, y, None, transposed)
+    return b.matmul(b.cast(x), b.cast(y), transpose_y=transposed)
+
+
+def add_matmul(
+    b: Builder, bias: Tensor, beta: Number = 1, alpha: Number = 1, **operands: Tensor
+) -> Tensor:
+    x, y = operands.values()
+    if (beta, alpha, y.ndim) == (1, 1, 2):
+        weight, transposed = _untransposed(y)
+        return _times_weight(b, x, weight, bias, transposed)
+    product = b.affine(matmul(b, x, other=y), alpha)
+    return b.add(product, b.affine(b.cast(bias), beta)) if beta else product  # 0 hides a NaN
+
+
+def outer(b: Builder, x: Tensor, vec2: Tensor) -> Tensor:
+    return b.multiply(b.unsqueeze(b.cast(x), [1]), b.cast(vec2))
