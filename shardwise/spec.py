@@ -52,11 +52,11 @@ DimsLike = Sequence[str | Sequence[str | int] | None]
 PartialLike = str | Iterable[str] | Mapping[str, str]
 
 
-class Layout:
+class Distribution:
     """All of a spec but its sizes.
 
-    Layouts are shared, so that caches can key on identity. Sharing is only an economy: two equal
-    layouts may be different objects, and `value` is what decides equality.
+    They are shared, so that caches can key on identity. Sharing is only an economy: two equal
+    ones may be different objects, and `value` is what decides equality.
     """
 
     __slots__ = ("cuts", "dtype", "mesh", "pending", "value")
@@ -67,8 +67,8 @@ class Layout:
     value: tuple[str, tuple[Cuts, ...], Pending, str]  # the same, with the mesh's key
 
 
-_layouts: Memo[Layout] = Memo()
-_keys: Memo[tuple[tuple[int, ...], Layout]] = Memo()
+_layouts: Memo[Distribution] = Memo()
+_keys: Memo[tuple[tuple[int, ...], Distribution]] = Memo()
 _known_layout = _layouts.get
 _new = object.__new__
 
@@ -80,7 +80,7 @@ def trusted_spec(
     value = (mesh._key, cuts, pending, dtype)
     layout = _known_layout(value)
     if layout is None:
-        layout = _new(Layout)
+        layout = _new(Distribution)
         layout.mesh, layout.cuts, layout.pending = mesh, cuts, pending
         layout.dtype, layout.value = dtype, value
         _layouts.keep(value, layout)
@@ -100,7 +100,7 @@ class TensorSpec:
     """An immutable description of a distributed tensor. `Mesh.tensor` is the usual way to one."""
 
     __slots__ = ("_key",)
-    _key: tuple[tuple[int, ...], Layout]
+    _key: tuple[tuple[int, ...], Distribution]
 
     def __new__(
         cls,

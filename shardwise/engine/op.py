@@ -98,7 +98,7 @@ class Op(Declaration):
     def infer_reverse(
         self, args: Sequence[object], outputs: Sequence[object], policy: Policy = DEFAULT_POLICY
     ) -> Result[Any, Any]:
-        """The reverse answer. `outputs` has the wanted layout of each output, or None."""
+        """The reverse answer. `outputs` has the target layout of each output, or None."""
         if not self.has_reverse:
             raise ShardingError(f"{self.name}: only forward ops with a rule have a reverse")
         if len(args) != len(self.schema.args) or len(outputs) != len(self.schema.outputs):

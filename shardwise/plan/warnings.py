@@ -26,7 +26,6 @@ __all__: list[str] = []
 _LARGE_PARAMETER = 16 << 20
 _LARGE_SHARE = 0.1  # of the layers' weights; a router of experts, say, is less
 _NAMES_SHOWN = 6
-_STOPS_GRADIENTS = ("share_data", "share_data_")  # that is what they are for
 
 
 def warnings_of(
@@ -83,7 +82,8 @@ def _without_gradient(training: TrainingGraph) -> Iterator[PlanWarning]:
         for stop in [node for node in block.forward if node.stops_gradient]:
             node, operation = instance.nodes[stop.origin], stop.operation
             is_smooth = any(operation.reads) and dtypes.is_floating(operation.outputs[0].dtype)
-            if is_smooth and node.op not in _STOPS_GRADIENTS:
+            is_meant = operation.op is not None and operation.op.schema.forward_only
+            if is_smooth and not is_meant:
                 message = (
                     f"{node.op} in {node.module or 'the model'} has no backward op, "
                     "so no gradient flows through it"

@@ -44,7 +44,7 @@ class Carry(NamedTuple):
 
     operands: Sequence[object]
     kinds: Collection[str]
-    all_or_none: bool = False  # if one has to make way for a sharding, they are all resolved
+    all_or_none: bool = False  # if one conflicts with a sharding, they are all resolved
 
 
 _ALL_KINDS = frozenset(PartialKind)
@@ -107,21 +107,22 @@ class Contraction(NamedTuple):
 class Description(NamedTuple):
     """An op's factors, for one set of shapes and attributes, as a rule writes them down.
 
-    The engine freezes it into a `BoundRule`, which keeps constraints apart from preferences.
+    The engine freezes it into a `BoundRule`, which keeps constraints apart from preferences. A
+    field that is marked as a preference never changes which shardings are sound.
     """
 
     # The axes of each input Tensor. An absent input (None) is skipped; one left out is replicated.
     inputs: Mapping[Any, Dims]
     outputs: Sequence[Out | Sequence[Out] | None]
-    # Alternatives, best first: the first that has something to carry is used.
+    # Alternatives, highest priority first: the first that passes a pending reduction is used.
     carries: Sequence[Carry] = ()
-    # Which factor gets a mesh axis in a conflict, highest first. Otherwise the first one seen does.
+    # Preference: which factor gets a mesh axis in a conflict, highest first; else the first seen.
     priority: Sequence[Dim] = ()
-    # Inputs that shard one factor on different mesh axes keep both.
+    # Preference: inputs that shard one factor on different mesh axes keep both.
     stacks: bool = False
-    # A mesh axis that only some inputs have, on an axis that cannot keep it, goes to another axis.
+    # Preference: a mesh axis that only some inputs have, and cannot keep, goes to another axis.
     relocates: bool = False
-    # Factors that are one stretch of memory, leading one first: it takes the axes the rest lose.
+    # Preference: of factors that are one stretch of memory, the first takes the axes the rest lose.
     runs: Sequence[Sequence[Factor]] = ()
     # Factors of different parts that are sharded alike all the same.
     alike: Sequence[Factor] = ()
@@ -131,7 +132,7 @@ class Description(NamedTuple):
     local: Localize | None = None
     variant: Variant | None = None
     gradient_variant: Variant | None = None
-    # In the backward op, forward tensors take priority over gradients.
+    # Preference: in the backward op, forward tensors take priority over gradients.
     gradient_yields: bool = False
     # Factors that the backward op cannot have sharded, although the forward op can.
     gradient_whole: Sequence[Factor] = ()
@@ -141,7 +142,7 @@ class Description(NamedTuple):
     unread: Sequence[Tensor | None] = ()
     # The axes of the random numbers that the op draws.
     noise: Dims | None = None
-    # Factors that the backward op gathers, although it could have them sharded.
+    # Preference: factors that the backward op gathers, although it could have them sharded.
     gradient_gathers: Sequence[Factor] = ()
     # None: one product if the op is linear in two inputs that share a summed factor, else none.
     contractions: Sequence[Contraction] | None = None

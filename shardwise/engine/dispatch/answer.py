@@ -4,14 +4,14 @@ from typing import Any
 
 from shardwise.engine.bind.instance import Instance, regrouped
 from shardwise.engine.bind.replicated import replicated, replicated_outputs
-from shardwise.engine.dispatch.call import Call
+from shardwise.engine.dispatch.call import CheckedCall
 from shardwise.engine.dispatch.result import Result, Tensors
 from shardwise.engine.solve.solver import solve
 
 __all__: list[str] = []
 
 
-def answer(call: Call, instance: Instance | None = None) -> Result[Any, Any]:
+def answer(call: CheckedCall, instance: Instance | None = None) -> Result[Any, Any]:
     """Without the call's `instance`, the rule is run afresh."""
     op = call.op
     inputs: Any

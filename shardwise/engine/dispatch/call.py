@@ -19,19 +19,19 @@ from shardwise.spec import TensorSpec
 __all__: list[str] = []
 
 
-class Call(NamedTuple):
+class CheckedCall(NamedTuple):
     op: Declaration
     args: tuple[Any, ...]
-    wanted: tuple[Any, ...] | None  # the outputs' target layouts, in a reverse call
+    targets: tuple[Any, ...] | None  # the outputs' target layouts, in a reverse call
     mesh: Mesh
     policy: Policy
 
     def problem(self, instance: Instance) -> Problem:
-        op, args, wanted, mesh, _ = self
+        op, args, targets, mesh, _ = self
         given = specs_in(args, op._tensor_positions)
         problem = posed(op._direction, instance.constraints, instance.preferences, mesh, given)
-        if wanted is not None:
-            reverse(problem, instance.output_form, op._output_names, wanted)
+        if targets is not None:
+            reverse(problem, instance.output_form, op._output_names, targets)
         return problem
 
     def bound_rule(self) -> BoundRule:
@@ -86,21 +86,24 @@ class Call(NamedTuple):
         return problem, solve(problem, self.policy)[0]
 
 
+Call = CheckedCall  # as the pickles of release 0.1 name it
+
+
 def checked_call(
     op: Declaration,
     args: Sequence[object],
     outputs: Sequence[object] | None,
     mesh: Mesh | None,
     policy: Policy,
-) -> Call:
+) -> CheckedCall:
     try:
         checked, names = op._signature.check(args), op._signature.names
         if outputs is None:
-            return Call(op, checked, None, common_mesh(names, checked, mesh), policy)
-        wanted, output_names = op._output_signature.check(outputs), op._output_names
-        if not any(named_specs(*pair) for pair in zip(output_names, wanted)):
+            return CheckedCall(op, checked, None, common_mesh(names, checked, mesh), policy)
+        targets, output_names = op._output_signature.check(outputs), op._output_names
+        if not any(named_specs(*pair) for pair in zip(output_names, targets)):
             raise TypeError(f"give an output to reverse from: {', '.join(output_names)}")
-        mesh = common_mesh(names + output_names, checked + wanted, None)
-        return Call(op, checked, wanted, mesh, policy)
+        mesh = common_mesh(names + output_names, checked + targets, None)
+        return CheckedCall(op, checked, targets, mesh, policy)
     except TypeError as error:
         raise TypeError(f"{op.name}: {error}") from None

@@ -1,6 +1,6 @@
-"""Logs each answer's explanation at debug level, at almost no cost while nobody listens.
+"""Logs each answer's explanation at debug level, at almost no cost while that level is off.
 
-Importing `logging` would be a fifth of start-up, and nobody can listen before someone imports it.
+Importing `logging` would be a fifth of start-up, and no level is on before it is imported.
 """
 
 import sys

@@ -10,7 +10,7 @@ from typing import Any
 from shardwise.engine.bind import keys
 from shardwise.engine.bind.declaration import instances
 from shardwise.engine.bind.instance import regrouped
-from shardwise.engine.dispatch.call import Call
+from shardwise.engine.dispatch.call import CheckedCall
 from shardwise.engine.dispatch.debug_log import GLOBALS, logged
 from shardwise.engine.dispatch.result import Result, Tensors
 from shardwise.engine.solve.problem import posed
@@ -28,7 +28,7 @@ shortcuts: Memo[tuple[Callable[..., Result[Any, Any] | None], ...]] = Memo(1 << 
 
 GLOBALS.update(
     keys.NAMES,
-    **{kind.__name__: kind for kind in (Call, Result, ShardingError, Tensors, TensorSpec)},
+    **{kind.__name__: kind for kind in (CheckedCall, Result, ShardingError, Tensors, TensorSpec)},
     remembered=answers.get,
     keep=answers.keep,
     shortcuts_of=shortcuts.get,
@@ -100,7 +100,7 @@ def make(route, op, policy, direction, {input_names}{output_names}):
         if instance.input_form:
             inputs = regrouped(inputs, instance.input_form)
         result = new(Result)
-        result._call = new_tuple(Call, (op, args, None, mesh, policy))
+        result._call = new_tuple(CheckedCall, (op, args, None, mesh, policy))
         result._inputs = tensors = new(Tensors)
         fields = tensors.__dict__
         [{input_fields}] = inputs

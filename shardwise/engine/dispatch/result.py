@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
-from shardwise.engine.dispatch.call import Call
+from shardwise.engine.dispatch.call import CheckedCall
 from shardwise.engine.record.rule import BoundRule
 from shardwise.engine.solve.local import Exchange, LocalCall
 from shardwise.mesh import Device
@@ -75,7 +75,7 @@ class Result(Generic[Inputs, Outputs]):
 
     __slots__ = ("_call", "_inputs", "_outputs")
 
-    def __init__(self, inputs: Inputs, outputs: Outputs, call: Call) -> None:
+    def __init__(self, inputs: Inputs, outputs: Outputs, call: CheckedCall) -> None:
         self._inputs = inputs
         self._outputs = outputs
         self._call = call

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from shardwise.engine.dispatch.answer import answer
-from shardwise.engine.dispatch.call import Call
+from shardwise.engine.dispatch.call import CheckedCall
 from shardwise.engine.dispatch.result import Result, Tensors
 from shardwise.engine.dispatch.tracing import Size, Trace, source
 from shardwise.spec import TensorSpec
@@ -21,23 +21,23 @@ Shortcut = Callable[..., Result[Any, Any] | None]
 _HELPERS = {
     "new": object.__new__,
     "new_tuple": tuple.__new__,
-    **{kind.__name__: kind for kind in (Call, Result, Tensors, TensorSpec)},
+    **{kind.__name__: kind for kind in (CheckedCall, Result, Tensors, TensorSpec)},
 }
 
 
-def compile_shortcut(call: Call, given: Sequence[Any], varies: Sequence[bool]) -> Shortcut:
-    """`given` are the call's arguments and wanted outputs before checking.
+def compile_shortcut(call: CheckedCall, given: Sequence[Any], varies: Sequence[bool]) -> Shortcut:
+    """`given` are the call's arguments and target layouts before checking.
 
     The caller vouches that all is as in `given` but tensors' sizes, and the integer lists that
     `varies` marks.
     """
     writer = _Writer()
-    checked = (*call.args, *(call.wanted or ()))
+    checked = (*call.args, *(call.targets or ()))
     parameters = [f"a{position}" for position in range(len(given))]
     traced = tuple(map(writer.argument, parameters, given, checked, varies))
-    args, wanted = traced[: len(call.args)], call.wanted and traced[len(call.args) :]
-    result = answer(call._replace(args=args, wanted=wanted))
-    writer.result(result, (call.op, args, wanted, call.mesh, call.policy))
+    args, targets = traced[: len(call.args)], call.targets and traced[len(call.args) :]
+    result = answer(call._replace(args=args, targets=targets))
+    writer.result(result, (call.op, args, targets, call.mesh, call.policy))
     lines = [f"def shortcut({', '.join(parameters)}):", *writer.trace.lines]
     # Only names and integers of our own are in the text: all else is passed in the namespace.
     exec("\n    ".join(lines), writer.namespace)
@@ -73,7 +73,10 @@ class _Writer:
         return checked
 
     def result(self, result: Result[Any, Any], call: tuple[Any, ...]) -> None:
-        lines = ["result = new(Result)", f"result._call = new_tuple(Call, {self._text(call)})"]
+        lines = [
+            "result = new(Result)",
+            f"result._call = new_tuple(CheckedCall, {self._text(call)})",
+        ]
         for side, tensors in ("inputs", result.inputs), ("outputs", result.outputs):
             lines += [f"result._{side} = tensors = new(Tensors)", "fields = tensors.__dict__"]
             for name, value in tensors._asdict().items():
