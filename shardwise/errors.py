@@ -9,6 +9,10 @@ class ShardingError(ValueError):
     """A mesh, a tensor or a call that makes no sense. The message says what is allowed."""
 
 
+class NoGradientError(ShardingError):
+    """Autograd has no formula for a PyTorch operator."""
+
+
 def did_you_mean(word: object, known: Iterable[str]) -> str:
     """A sentence to append to a message, or nothing if no known word is close."""
     from difflib import get_close_matches

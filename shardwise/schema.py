@@ -50,3 +50,4 @@ class Schema(NamedTuple):
     view: tuple[tuple[str, str], ...] = ()  # (input, output that shares its memory)
     forward_only: bool = False  # it stops gradients on purpose
     torch_op: str | None = None  # the PyTorch operator: "mine::scores", "aten::sum.dim_IntList"
+    by_autograd: bool = False  # a backward op that no YAML declares: autograd of the `torch_op`

@@ -1,16 +1,47 @@
 """Finds the user's modules and generated packages, given by name or by path."""
 
+import argparse
 import os
 import sys
+import traceback
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from shardwise.cli.arguments import path as path_argument
 from shardwise.errors import ShardingError
 
 if TYPE_CHECKING:
     from shardwise.engine import Registry
+
+
+def add_import_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--import",
+        dest="imports",
+        action="append",
+        type=path_argument,
+        default=[],
+        metavar="MODULE",
+        help="a module that defines PyTorch operators, by name or path; may be repeated",
+    )
+
+
+def import_modules(given: Sequence[str]) -> list[str]:
+    """Import the modules, and give the names by which other processes can."""
+    names = [module_name(each) for each in given]
+    for name in names:
+        try:
+            import_module(name)
+        except Exception as error:  # the user's module can raise anything
+            frames = traceback.extract_tb(error.__traceback__)
+            places = [f"{at.filename}:{at.lineno}: " for at in frames if at.name == "<module>"]
+            raise ShardingError(
+                f"{''.join(places[:1])}cannot import {name}: {type(error).__name__}: {error}"
+            ) from None
+    return names
 
 
 def module_name(given: str) -> str:

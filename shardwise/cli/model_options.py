@@ -3,6 +3,8 @@
 import argparse
 
 from shardwise.cli.arguments import count, path
+from shardwise.cli.importing import add_import_option, import_modules, load_registry
+from shardwise.engine import Registry
 from shardwise.mesh import Mesh
 from shardwise.plan import Layout
 
@@ -28,6 +30,14 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     add("--batch", type=count, metavar="N", help="examples in a step, over all devices")
     add("--seq", type=count, metavar="N", help="tokens in an example, as in 8192 or 8k")
     add("--dtype", help="of the weights, such as bf16 (default: the config's)")
+    add("--package", type=path, help="a package that `shardwise generate` wrote, with more ops")
+    add_import_option(parser)
+
+
+def registry_of(options: argparse.Namespace) -> Registry | None:
+    """The ops of --package, once the modules of --import have defined their operators."""
+    import_modules(options.imports)
+    return None if options.package is None else load_registry(options.package)
 
 
 def meshes_of(options: argparse.Namespace) -> list[Mesh]:

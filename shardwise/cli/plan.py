@@ -6,7 +6,7 @@ import sys
 from itertools import product
 
 from shardwise.cli.arguments import STANDARD_STREAM, output_path
-from shardwise.cli.model_options import add_model_options, layout_names_of, meshes_of
+from shardwise.cli.model_options import add_model_options, layout_names_of, meshes_of, registry_of
 from shardwise.cli.progress import progress
 from shardwise.errors import ShardingError
 from shardwise.files import STANDARD_OUTPUT, FilePath, show, write_atomically
@@ -20,7 +20,17 @@ from shardwise.plan.report.units import read_links, read_size
 
 __all__ = ["add_arguments", "run"]
 
-_REPORT_OPTIONS = ("model", "no_cache", "device_memory", "why", "json", "html", "save_graph")
+_REPORT_OPTIONS = (
+    "model",
+    "package",
+    "imports",
+    "no_cache",
+    "device_memory",
+    "why",
+    "json",
+    "html",
+    "save_graph",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -85,7 +95,9 @@ def run(options: argparse.Namespace) -> int:
             seq=options.seq,
             dtype=options.dtype,
             train=options.train,
-            cache=not options.no_cache,
+            # An imported module may change the model's code, which the cache's key does not cover.
+            cache=not options.no_cache and not options.imports,
+            registry=registry_of(options),
         )
     _save_graph(graph, options.save_graph)
     if not meshes:
@@ -129,7 +141,7 @@ def _report_saved(options: argparse.Namespace, memory: int | None) -> int:
                 "give a mesh, as in --mesh dp=2,tp=4, to plan its graph again"
             )
     prints_a_file = _check_outputs([options.json, options.html, options.save_graph], options)
-    plan = Plan.load(options.model)
+    plan = Plan.load(options.model, registry=registry_of(options))
     answer = _answer([plan], None, options.why, memory)
     _save_graph(plan.graph, options.save_graph)
     _save_plan(plan, options.json, options.html, memory)

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from itertools import product, zip_longest
 from typing import TYPE_CHECKING
 
-from shardwise.cli.model_options import add_model_options, layout_names_of, meshes_of
+from shardwise.cli.importing import import_modules
+from shardwise.cli.model_options import add_model_options, layout_names_of, meshes_of, registry_of
 from shardwise.cli.progress import progress
 from shardwise.errors import ShardingError
 from shardwise.files import show
@@ -27,7 +28,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "The exit code is 1 if the values or the collectives differ."
     add_model_options(parser)
     add = parser.add_argument
-    add("--pretrained", action="store_true", help="use the model's safetensors, not random weights")
+    add(
+        "--pretrained",
+        "--p",  # released as an abbreviation, which --package would make ambiguous
+        action="store_true",
+        help="use the model's safetensors, not random weights",
+    )
     add(
         "--timeout",
         type=_seconds,
@@ -53,8 +59,9 @@ def run(options: argparse.Namespace) -> int:
     from shardwise.torch.trial import run_trial
     from shardwise.torch.trial_step import Setup
 
-    named = {field: getattr(options, field) for field in Setup._fields}
-    setup, status = Setup(**named)._replace(batch=batch), 0
+    found = {"registry": registry_of(options), "modules": import_modules(options.imports)}
+    named = vars(options) | found | {"batch": batch}
+    setup, status = Setup._make(named[field] for field in Setup._fields), 0
     for number, (layout, mesh) in enumerate(product(layouts, meshes)):
         where = f"on {mesh}" + f" under {layout}" * (len(layouts) > 1)
         try:

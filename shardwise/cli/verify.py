@@ -8,7 +8,7 @@ from itertools import count
 from typing import TYPE_CHECKING
 
 from shardwise.cli.arguments import path
-from shardwise.cli.importing import load_registry, module_name
+from shardwise.cli.importing import add_import_option, import_modules, load_registry, module_name
 from shardwise.errors import ShardingError
 from shardwise.files import show
 
@@ -41,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="MODULE",
         help="a module that declares references, by name or path; may be repeated",
     )
+    add_import_option(parser)
     add("--strict", action="store_true", help="fail if there was nothing to check")
     add("--case", help="check only this case of one op, as printed under a fault")
 
@@ -51,9 +52,10 @@ def run(options: argparse.Namespace) -> int:
 
     registry = load_registry(options.package)
     ops = [registry.get(name) for name in dict.fromkeys(options.ops)] or list(registry)
-    references = [module_name(given) for given in options.references]
+    references = [*import_modules(options.imports), *map(module_name, options.references)]
     repeated = [f"--package={options.package}"] if options.package else []
     repeated += [f"--references={given}" for given in options.references]
+    repeated += [f"--import={given}" for given in options.imports]
     if options.case is None:
         report = verify_ops(
             ops,

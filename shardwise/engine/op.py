@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
+from shardwise.engine.bind.binding import roles_of
 from shardwise.engine.bind.declaration import Declaration
 from shardwise.engine.dispatch.debug_log import logged
 from shardwise.engine.dispatch.entry import Entry
@@ -29,6 +30,16 @@ class Op(Declaration):
     def is_default(self) -> bool:
         """Whether the op has no rule, and so replicates every tensor."""
         return self.kernel is None
+
+    @property
+    def is_torch_op(self) -> bool:
+        """Whether PyTorch computes it: by its `torch_op`, or by autograd of its forward op's."""
+        schema, forward = self.schema, self.forward
+        if schema.torch_op or forward is None or not forward.schema.torch_op:
+            return bool(schema.torch_op)
+        roles = zip(roles_of(schema)[0], schema.args)
+        read = [r for r, a in roles if r.kind == "input" and a.name not in schema.no_need_buffer]
+        return len(read) == len(forward.schema.args)
 
     @property
     def has_reverse(self) -> bool:

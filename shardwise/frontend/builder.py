@@ -52,6 +52,7 @@ class _Signature:
     """What calls of an op share if their shapes, dtypes and attributes are equal."""
 
     def __init__(self, op: Op, bound: Sequence[Any]) -> None:
+        _check_hides_nothing(op)
         self.names = [argument.name for argument in op.schema.args]
         self.tensors = [argument.name for argument in op.schema.args if argument.is_tensor]
         specs = [
@@ -66,6 +67,14 @@ class _Signature:
         # A later output of unknown size is a kernel's workspace, and counts as empty.
         self.results = [(tuple(max(size, 0) for size in x.shape), x.dtype) for x in results]
         self.node: Node | None = None  # the first in the graph
+
+
+def _check_hides_nothing(op: Op) -> None:
+    """An expansion means the built-in op. A user's may only give that another rule."""
+    from shardwise.registry import OPS
+
+    if op.name in OPS and OPS.get(op.name).schema[:3] != op.schema[:3]:
+        raise Unmappable(f"it needs the built-in {op.name}, which the registry's op hides")
 
 
 def _whole(x: Tensor) -> TensorSpec:

@@ -17,6 +17,7 @@ from shardwise.frontend.archive import DAMAGE, read_archive
 from shardwise.frontend.huggingface import DEFAULT_BATCH, from_config
 from shardwise.frontend.lowering import lower
 from shardwise.graph.graph import Graph
+from shardwise.graph.own_ops import RegistryLike
 from shardwise.mesh import Mesh
 from shardwise.plan.layout import Layout
 from shardwise.plan.plan import Plan
@@ -66,6 +67,7 @@ def load_model(
     dtype: str | None = None,
     train: bool = False,
     cache: bool = False,
+    registry: RegistryLike | None = None,
 ) -> Graph:
     """The graph of a saved graph or plan, a .pt2 file, or a Hugging Face model's config.
 
@@ -73,18 +75,22 @@ def load_model(
     """
     kind = model_kind(model)
     if kind == "config":
-        return from_config(model, batch=batch, seq=seq, dtype=dtype, train=train, cache=cache)
+        return from_config(
+            model, batch=batch, seq=seq, dtype=dtype, train=train, cache=cache, registry=registry
+        )
     if kind == "plan":
-        graph = Plan.load(model).graph
+        graph = Plan.load(model, registry=registry).graph
+    elif kind == "graph":
+        graph = Graph.load(model, registry=registry)
     else:
-        graph = Graph.load(model) if kind == "graph" else _from_archive(Path(model))
+        graph = _from_archive(Path(model), registry)
     _check_matches(graph, fspath(model), batch, seq, dtype)
     return graph
 
 
-def _from_archive(path: Path) -> Graph:
+def _from_archive(path: Path, registry: RegistryLike | None) -> Graph:
     try:
-        return lower(read_archive(path), path.stem)[0]
+        return lower(read_archive(path), path.stem, registry)[0]
     except ShardingError as error:
         raise ShardingError(f"{path}: {error}") from None
     except (*DAMAGE, ArithmeticError, StopIteration) as error:  # nothing has checked this program

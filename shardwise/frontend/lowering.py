@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -25,7 +25,9 @@ from shardwise.frontend.program import (
     all_calls,
     refs_in,
 )
+from shardwise.frontend.torch_ops import TorchOp, TorchOps
 from shardwise.graph.graph import Graph
+from shardwise.graph.own_ops import RegistryLike
 
 UPDATE = "update:"  # labels the new value of a tensor that is changed in place, and is no buffer
 
@@ -35,9 +37,11 @@ _READS_STORAGE = ("aten.as_strided.default", "aten.as_strided_copy.default")
 _UNKNOWN_STORAGE = Symbol("unknown", "place in memory that a plan does not keep")
 
 
-def lower(program: Program, name: str) -> tuple[Graph, dict[str, str]]:
+def lower(
+    program: Program, name: str, registry: RegistryLike | None = None
+) -> tuple[Graph, dict[str, str]]:
     """The graph, and its name for each source, by the program's name of that tensor."""
-    graph = Graph(name)
+    graph = Graph(name, registry=registry)
     lowering = _Lowering(graph, program)
     lowering.run(program.calls, with_gradients=True)
     results = {label: lowering.read(ref) for label, ref in program.outputs.items()}
@@ -56,6 +60,7 @@ def lower(program: Program, name: str) -> tuple[Graph, dict[str, str]]:
 class _Lowering:
     def __init__(self, graph: Graph, program: Program) -> None:
         self.builder = Builder(graph)
+        self._torch_ops = TorchOps(graph._registry or ())
         self.given: dict[str, Tensor] = {}
         self._cells: dict[str, Cell] = {}
         self._used = _used_names(program)
@@ -204,12 +209,20 @@ class _Lowering:
         b = self.builder
         for ref in filter(None, call.results):
             _check_plannable(ref, f"the result of {_where(call)}")
+        ways: list[Callable[..., list[Tensor | None]]] = [self._as_built_in]
+        reasons = []
+        if own := self._torch_ops.find(functional_name(call.op)):
+            ways.insert(0, partial(self._as_own, own))
         with self._expanding(call):
-            try:
-                results = self._mapped(call, arguments)
-            except (Unmappable, ShardingError, TypeError) as error:  # or our op refuses the call
-                b.updates.clear()
-                results = self._opaque(call, arguments, str(error))
+            for expand in ways:
+                try:
+                    results = self._checked(call, expand(call, arguments))
+                    break
+                except (Unmappable, ShardingError, TypeError) as error:  # or the op refuses it
+                    b.updates.clear()
+                    reasons.append(str(error))
+            else:
+                results = self._opaque(call, arguments, reasons[0])
             if not with_gradients:
                 results = [result and b.detach(result) for result in results]
             return results, b.updates
@@ -229,7 +242,15 @@ class _Lowering:
         made = self.builder.opaque(op, tensors, attributes, wanted)
         return [made.pop(0) if ref else None for ref in call.results]
 
-    def _mapped(self, call: Call, arguments: Mapping[str, Any]) -> list[Tensor | None]:
+    def _as_own(self, op: TorchOp, call: Call, arguments: Mapping[str, Any]) -> list[Tensor | None]:
+        made = op.expand(self.builder, arguments)
+        if len(made) == len(call.results):
+            return [*made]
+        if len(made) != sum(map(bool, call.results)):
+            raise Unmappable(f"its rule gives {len(made)} tensors, unlike PyTorch")
+        return [made.pop(0) if ref else None for ref in call.results]
+
+    def _as_built_in(self, call: Call, arguments: Mapping[str, Any]) -> list[Tensor | None]:
         expansion = TABLE.get(functional_name(call.op))
         if expansion is None:
             raise Unmappable("no op of ours matches it")
@@ -240,7 +261,9 @@ class _Lowering:
                 if isinstance(item, Symbol):
                     raise Unmappable(f"an argument is {item.name}")
         made = expansion(self.builder, first[1], **keywords)
-        results: list[Tensor | None] = [made] if isinstance(made, Tensor) else list(made)
+        return [made] if isinstance(made, Tensor) else list(made)
+
+    def _checked(self, call: Call, results: list[Tensor | None]) -> list[Tensor | None]:
         results += [None] * (len(call.results) - len(results))
         for at, (ref, result) in enumerate(zip(call.results, results)):
             if ref is None or (at and ref.name not in self._used):

@@ -12,6 +12,7 @@ from shardwise.errors import ShardingError
 from shardwise.frontend.lowering import UPDATE, lower
 from shardwise.frontend.program import Program
 from shardwise.graph.graph import Graph
+from shardwise.graph.own_ops import RegistryLike
 
 
 class Imported:
@@ -20,12 +21,18 @@ class Imported:
     Parameters and buffers need no translation: the graph names them as the module does.
     """
 
-    def __init__(self, exported: Any, name: str = "model", program: Program | None = None) -> None:
+    def __init__(
+        self,
+        exported: Any,
+        name: str = "model",
+        program: Program | None = None,
+        registry: RegistryLike | None = None,
+    ) -> None:
         """`program` replaces the one that is read from `exported`."""
         from shardwise.frontend.exported import labels_of, read_exported
 
         self.exported = exported
-        self.graph, self._names = lower(program or read_exported(exported), name)
+        self.graph, self._names = lower(program or read_exported(exported), name, registry)
         self._call_spec, self._signature = exported.call_spec, exported.graph_signature
         self._labels = labels_of(exported)
 
@@ -82,7 +89,10 @@ class Imported:
 
 
 def trace(
-    module: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    module: Any,
+    args: Sequence[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    registry: RegistryLike | None = None,
 ) -> Imported:
     """Export a module for example arguments, and import the program."""
     import torch
@@ -91,7 +101,7 @@ def trace(
         raise TypeError(f"module is a {type(module).__name__}, but it must be a torch.nn.Module")
     name = type(module).__name__
     with torch.enable_grad():
-        return Imported(export(module, args, kwargs, name), name)
+        return Imported(export(module, args, kwargs, name), name, registry=registry)
 
 
 def export(
@@ -155,20 +165,29 @@ class _WithoutGraphs:
 
 
 def from_module(
-    module: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    module: Any,
+    args: Sequence[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    registry: RegistryLike | None = None,
 ) -> Graph:
-    """The graph of a `torch.nn.Module` for example arguments. Both may be on the meta device."""
-    return trace(module, args, kwargs).graph
+    """The graph of a `torch.nn.Module` for example arguments. Both may be on the meta device.
+
+    Calls of the operators that `registry`'s ops name as their `torch_op` become those ops.
+    """
+    return trace(module, args, kwargs, registry).graph
 
 
-def from_exported(exported: Any, name: str = "model") -> Graph:
-    """The graph of a `torch.export.ExportedProgram`."""
+def from_exported(
+    exported: Any, name: str = "model", *, registry: RegistryLike | None = None
+) -> Graph:
+    """The graph of a `torch.export.ExportedProgram`. `registry` is as for `from_module`."""
     if not hasattr(exported, "graph_signature"):
         raise TypeError(
             f"exported is a {type(exported).__name__}, but it must come from torch.export.export; "
             "use from_module for a module, and load_model for a file"
         )
-    return Imported(exported, name).graph
+    return Imported(exported, name, registry=registry).graph
 
 
 def summary(error: Exception) -> str:

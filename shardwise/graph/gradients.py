@@ -1,5 +1,6 @@
 """Finds the operation that gives an operation's gradients, from the roles in backward.yaml."""
 
+from collections.abc import Collection
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -24,22 +25,42 @@ class Derivative(NamedTuple):
 def differentiable(forward: Operation) -> tuple[list[int], list[int]]:
     """The inputs that an operation has a gradient for, and the outputs whose gradients it takes."""
     inputs, outputs = list(range(len(forward.inputs))), list(range(len(forward.outputs)))
-    if forward.op is not None:
+    if forward.op is not None and forward.op.autograd is None:
         if forward.op.backward is None:
             return [], []
-        takes, gives = _roles(forward.op.backward.schema)
-        inputs = flat(_slot(forward, role) for role in gives if role.kind == "input_grad")
-        outputs = flat(_slot(forward, role) for role in takes if role.kind == "output_grad")
+        inputs, outputs = _covered(forward, forward.op.backward)
     return (
         sorted({at for at in inputs if dtypes.is_floating(forward.inputs[at].dtype)}),
         sorted({at for at in outputs if dtypes.is_floating(forward.outputs[at].dtype)}),
     )
 
 
-def derivative(forward: Operation, wanted: tuple[int, ...]) -> Derivative:
-    """The operation that gives the gradients of the inputs at these positions."""
-    op = forward.op and forward.op.backward
-    operands, attributes, results = _of_opaque(forward) if op is None else _of_op(forward)
+def backward_op(forward: Operation, wanted: Collection[int], seeded: Collection[int]) -> Op | None:
+    """The op that takes the gradients of the `seeded` outputs, and gives the `wanted` ones.
+
+    A PyTorch operator's is autograd, unless the YAML declares another operator that does it all.
+    """
+    if forward.op is None or forward.op.autograd is None:
+        return forward.op and forward.op.backward
+    declared = forward.op.backward
+    if declared is not None and declared.schema.torch_op and not declared.is_default:
+        inputs, outputs = _covered(forward, declared)
+        if {*wanted} <= {*inputs} and {*seeded} <= {*outputs}:
+            return declared
+    return forward.op.autograd
+
+
+def _covered(forward: Operation, backward: Op) -> tuple[list[int], list[int]]:
+    takes, gives = _roles(backward.schema)
+    return (
+        flat(_slot(forward, role) for role in gives if role.kind == "input_grad"),
+        flat(_slot(forward, role) for role in takes if role.kind == "output_grad"),
+    )
+
+
+def derivative(forward: Operation, op: Op | None, wanted: tuple[int, ...]) -> Derivative:
+    """The call of the `backward_op` that gives the gradients of the inputs at these positions."""
+    operands, attributes, results = _of_opaque(forward) if op is None else _of_op(forward, op)
     results = {
         name: slot if any(at in wanted for at in flat([slot])) else None
         for name, slot in results.items()
@@ -75,14 +96,16 @@ def on_tensors(op: Op, tensor: TensorType, *args: object) -> Operation:
 _Parts = tuple[dict[str, Any], dict[str, Any], dict[str, Any]]  # operands, attributes, results
 
 
-def _of_op(forward: Operation) -> _Parts:
-    assert forward.op is not None and forward.op.backward is not None
-    schema, forward_args = forward.op.backward.schema, forward.op.schema.args
+def _of_op(forward: Operation, backward: Op) -> _Parts:
+    assert forward.op is not None
+    schema, forward_args = backward.schema, forward.op.schema.args
     takes, gives = _roles(schema)
     operands, attributes = {}, {}
     for argument, role in zip(schema.args, takes):
         if argument.is_tensor:
             slot = None if role.kind == "other" else _slot(forward, role)
+            if schema.by_autograd and role.kind == "output_grad":
+                slot = slot if {*flat([slot])} & {*differentiable(forward)[1]} else None
             operands[argument.name] = map_slot(partial(Role, role.kind), slot)
         else:
             name = forward_args[role.position].name if role.kind == "input" else argument.name

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from os import PathLike
-from types import MappingProxyType, ModuleType
+from types import MappingProxyType
 from typing import Any, get_args
 
 from shardwise import dtypes
-from shardwise.engine import Op, Registry
+from shardwise.engine import Op
 from shardwise.errors import ShardingError, did_you_mean
 from shardwise.files import reading, write_document
 from shardwise.graph.graph_file import VERSION, StoredGraph, graph_document, stored_graph
@@ -25,6 +25,7 @@ from shardwise.graph.nodes import (
 )
 from shardwise.graph.nodes import map_slot as map_slot
 from shardwise.graph.nodes import names_in as names_in
+from shardwise.graph.own_ops import RegistryLike, own_ops
 from shardwise.graph.renewal import WrongShapeError, renewed
 from shardwise.spec import TensorSpec
 
@@ -36,12 +37,10 @@ _RESERVED = "#"  # a plan names its own tensors with it
 class Graph:
     """Declare tensors, call ops on them, and mark the outputs. Nodes run in the order added."""
 
-    def __init__(
-        self, name: str = "model", *, registry: Registry | ModuleType | None = None
-    ) -> None:
+    def __init__(self, name: str = "model", *, registry: RegistryLike | None = None) -> None:
         self.name = name
         self.metadata: dict[str, Any] = {}  # JSON data of whoever built the graph, saved with it
-        self._registry = None if registry is None else Registry.of(registry)
+        self._registry = None if registry is None else own_ops(registry)
         self._values: dict[str, Value] = {}
         self._nodes: dict[str, Node] = {}
         self._aliases: dict[str, str] = {}
@@ -246,7 +245,7 @@ class Graph:
         write_document(path, "graph", VERSION, self._document())
 
     @staticmethod
-    def load(path: str | PathLike[str], *, registry: Registry | ModuleType | None = None) -> Graph:
+    def load(path: str | PathLike[str], *, registry: RegistryLike | None = None) -> Graph:
         """Read a saved graph."""
         with reading(path, "graph", VERSION) as document:
             graph = Graph._from_document(document, registry)
@@ -266,7 +265,7 @@ class Graph:
         return graph_document(StoredGraph(self.name, self.metadata, *parts, self._loss))
 
     @staticmethod
-    def _from_document(document: dict[str, Any], registry: Registry | ModuleType | None) -> Graph:
+    def _from_document(document: dict[str, Any], registry: RegistryLike | None) -> Graph:
         """Build a stored graph again, and check that it holds together. No rule is asked."""
         graph = Graph(registry=registry)
         stored = stored_graph(document, graph.op)
@@ -312,8 +311,8 @@ class Graph:
             except (ShardingError, TypeError) as error:
                 raise ShardingError(
                     f"the saved node {node.name!r} does not fit the ops as they are now: "
-                    f"{str(error).rstrip('.')}. Load it with the registry= that it was made with, "
-                    "or import the model again"
+                    f"{str(error).rstrip('.')}. Load it with the registry= or --package that it "
+                    "was made with, or import the model again"
                 ) from None
         self._is_checked = copy.nodes == self.nodes
         return self if self._is_checked else copy

@@ -8,7 +8,13 @@ from shardwise.errors import ShardingError, did_you_mean
 from shardwise.graph.blocks import AddedRole, Block, Instance, TrainingNode, TrainingValue
 from shardwise.graph.folding import folded
 from shardwise.graph.garbage import collector_paused
-from shardwise.graph.gradients import Derivative, derivative, differentiable, on_tensors
+from shardwise.graph.gradients import (
+    Derivative,
+    backward_op,
+    derivative,
+    differentiable,
+    on_tensors,
+)
 from shardwise.graph.graph import Graph
 from shardwise.graph.operation import Operation, TensorType
 from shardwise.graph.runs import Run, States, sweep
@@ -151,9 +157,11 @@ class _Differentiation:
                 feeds_unruled[value] |= to_unruled
             backward = None
             with_gradient, taken = self._differentiable(operation)
-            if any([reached[outputs[at]] for at in taken]):
+            if flowing := [at for at in taken if reached[outputs[at]]]:
                 wanted = tuple([at for at in with_gradient if inputs[at] in varying])
-                backward = self._derivative(operation, wanted)
+                backward = self._derivative(
+                    operation, backward_op(operation, wanted, flowing), wanted
+                )
                 for at, value in enumerate(inputs):
                     reached[value] |= at in wanted
                     differentiated[value] = True

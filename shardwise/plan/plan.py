@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from os import PathLike
 
-from shardwise.engine import Registry
+from shardwise.graph.own_ops import RegistryLike
 from shardwise.plan.contents import PlanContents
 from shardwise.plan.plan_file import load_plan, save_plan
 from shardwise.plan.why import why
@@ -30,7 +30,7 @@ class Plan(PlanContents):
         save_plan(self, path)
 
     @staticmethod
-    def load(path: str | PathLike[str], *, registry: Registry | None = None) -> Plan:
+    def load(path: str | PathLike[str], *, registry: RegistryLike | None = None) -> Plan:
         """Read a saved plan."""
         return Plan(**load_plan(path, registry))
 

@@ -12,12 +12,13 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from shardwise.engine import Registry, Result, Tensors
+from shardwise.engine import Result, Tensors
 from shardwise.errors import ShardingError
 from shardwise.files import FilePath, decoded, encoded, reading, typed, write_document
 from shardwise.graph.graph import Graph
 from shardwise.graph.graph_file import slots_from
 from shardwise.graph.nodes import map_slot
+from shardwise.graph.own_ops import RegistryLike
 from shardwise.graph.training import OPTIMIZER_STATES
 from shardwise.mesh import Mesh
 from shardwise.plan.contents import PlanContents
@@ -93,7 +94,7 @@ def _step_document(step: PlanStep, text: Callable[[TensorSpec], str]) -> dict[st
     return fields
 
 
-def load_plan(path: FilePath, registry: Registry | None) -> dict[str, Any]:
+def load_plan(path: FilePath, registry: RegistryLike | None) -> dict[str, Any]:
     """The fields of the plan."""
     with reading(path, "plan", _VERSION) as document:
         graph = Graph._from_document(document["graph"], registry)

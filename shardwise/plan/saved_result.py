@@ -93,7 +93,9 @@ def result_of(
     try:
         op = graph.op(step.op)
     except ShardingError:
-        problem = f"the registry has no op {step.op}; if it is your own, load with registry="
+        problem = (
+            f"the registry has no op {step.op}; if it is your own, load with registry= or --package"
+        )
         return SavedResult(step.op, inputs, outputs, problem)
     try:
         answer = op.infer(op.bind(**inputs._asdict(), **step.attributes), mesh, POLICY)

@@ -13,6 +13,7 @@ from shardwise.sim.arrays import Array
 __all__ = ["Mismatch"]
 
 _SHOWN = 3
+_SINGLE = 1e-4  # of the largest element
 _FLOOR = 0.01  # numbers that cancel to less than this keep the rounding of their terms
 
 
@@ -31,6 +32,14 @@ def quiet() -> Iterator[None]:
 def agree(got: Array, expected: Array) -> bool:
     """Whether the values are the same. The shapes must broadcast."""
     return bool((got == expected).all() or _close(got, expected).all())
+
+
+def agree_in_single(got: Array, expected: Array) -> bool:
+    """The same for a kernel that may sum in single precision, whatever it is given."""
+    if expected.dtype.kind not in "fc":
+        return agree(got, expected)
+    scale = np.max(abs(expected), where=np.isfinite(expected), initial=_FLOOR)
+    return bool(np.allclose(got, expected, 0, _SINGLE * scale, equal_nan=True))
 
 
 def differences(got: Array, expected: Array) -> str:

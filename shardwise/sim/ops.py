@@ -15,7 +15,9 @@ from shardwise.sim.partials import combine
 from shardwise.sim.reference import (
     NoValues,
     Reference,
+    by_torch_op,
     call_with,
+    is_built_in,
     takes_noise,
 )
 from shardwise.sim.references import find_reference, find_variant
@@ -67,12 +69,33 @@ def run_on_shards(
 
 
 def reference_of(op: Op) -> Reference:
-    found = find_reference(op.name)
-    if found is None:
-        raise ShardingError(
-            f"{op.name} has no reference; declare one with shardwise.verify.reference.reference"
-        )
+    found = _declared(op)
+    if runs_in_torch(op):
+        from shardwise.sim.torch_reference import torch_reference
+
+        return (found or Reference(by_torch_op, (), {}))._replace(function=torch_reference(op))
+    if found is None or found.function is by_torch_op:
+        hint = "declare one with shardwise.verify.reference.reference"
+        if op.forward and op.forward.schema.torch_op:
+            hint = f"give it a torch_op, or all of {op.forward.name}'s arguments for autograd"
+        raise ShardingError(f"{op.name} has no reference; {hint}")
     return found
+
+
+def has_reference(op: Op) -> bool:
+    return op.is_torch_op or _declared(op) is not None
+
+
+def runs_in_torch(op: Op) -> bool:
+    """A user's own reference comes first: an operator may not run on a CPU."""
+    return op.is_torch_op and ((found := _declared(op)) is None or found.function is by_torch_op)
+
+
+def _declared(op: Op) -> Reference | None:
+    """A PyTorch operator may have a built-in op's name, and another meaning."""
+    found = find_reference(op.name)
+    is_foreign = found and (op.forward or op).schema.torch_op and is_built_in(found.function)
+    return None if is_foreign else found
 
 
 def device_work_of(op: Op, result: Result[Any, Any]) -> DeviceWork:

@@ -14,7 +14,7 @@ from shardwise.plan.plan import Plan
 from shardwise.plan.steps import Compute, Move, by_tensor
 from shardwise.sim import assemble, perform, run_on_shards, split
 from shardwise.sim.arrays import Array, numpy_type
-from shardwise.sim.references import find_reference
+from shardwise.sim.ops import has_reference
 from shardwise.spec import TensorSpec
 
 __all__ = ["Outcome", "simulate"]
@@ -95,13 +95,13 @@ class _NumPyBackend:
 
     def compute(self, step: Compute, inputs: Mapping[str, Any]) -> Mapping[str, Any]:
         assert step.result is not None
-        if find_reference(step.op) is None:
+        op = self._plan.graph.op(step.op)
+        if not has_reference(op):
             return self.opaque(step, inputs)
         unread = {name: map_slot(_zeros, step.result.inputs[name]) for name in step.unread}
         drawn = step.result.noise
         generator = np.random.default_rng([self._seed, crc32(step.node.encode())])
         noise = None if drawn is None else generator.random(drawn.shape)
-        op = self._plan.graph.op(step.op)
         with np.errstate(all="ignore"):  # models count on log(0) and the like, as frameworks allow
             return run_on_shards(op, step.result, {**inputs, **unread}, noise)
 

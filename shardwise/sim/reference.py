@@ -41,6 +41,7 @@ __all__ = [
     "reference",
     "sample",
     "tensor",
+    "torch_samples",
     "uniform",
     "variant",
 ]
@@ -101,6 +102,17 @@ def reference(
     return register
 
 
+def torch_samples(
+    op: str, samples: Sequence[Sample] = (), values: Mapping[str, Values] | None = None
+) -> None:
+    """Give `reference`'s samples and values to an op whose `torch_op` is its reference."""
+    reference(op, samples=samples, values=values)(by_torch_op)
+
+
+def by_torch_op() -> None:
+    """Stands for the function of such an op."""
+
+
 def variant(name: str, *ops: str) -> Callable[[Function], Function]:
     """Make a function what a device runs when the local call of one of these ops has this variant.
 
@@ -144,10 +156,10 @@ def _parameters(function: Callable[..., Any]) -> tuple[int, frozenset[str], bool
 
 def _replaces(new: Callable[..., Any], old: Callable[..., Any], what: str) -> bool:
     """A user's function replaces an earlier one, and ours replace none."""
-    if _is_built_in(new) and _is_built_in(old):
+    if is_built_in(new) and is_built_in(old):
         raise ValueError(f"{what} has two references, in {old.__module__} and {new.__module__}")
-    return not _is_built_in(new)
+    return not is_built_in(new)
 
 
-def _is_built_in(function: Callable[..., Any]) -> bool:
+def is_built_in(function: Callable[..., Any]) -> bool:
     return getattr(function, "__module__", "").startswith(_BUILT_IN)

@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_leaves
 
 from shardwise.engine import Op, Result, roles_of
 from shardwise.errors import ShardingError
+from shardwise.exchange.torch_kernel import TorchKernel
 from shardwise.graph.graph import map_slot
 from shardwise.spec import PartialKind, TensorSpec
 from shardwise.torch.kernels import find_kernel, unsupported_option
@@ -38,11 +39,17 @@ class LocalOp:
         device: torch.device,
     ) -> None:
         self._call = call = result.local(position)
-        kernel = find_kernel(op, call.variant)
+        self._torch_op = TorchKernel(op) if op.is_torch_op else None
+        if self._torch_op and call.variant:
+            raise ShardingError(
+                f"{op.name} can be planned but not run in this layout, where its rule has each "
+                f"device run the variant {call.variant!r} in place of its torch_op"
+            )
+        kernel = None if self._torch_op else find_kernel(op, call.variant)
         # Only ops that the front end never emits slice their inputs or pad their outputs.
-        if kernel is None or call.slices or call.pads:
+        if not (kernel or self._torch_op) or call.slices or call.pads:
             raise ShardingError(f"{op.name} can be planned but not run: it has no PyTorch kernel")
-        if option := unsupported_option(call.attributes, op):
+        if kernel and (option := unsupported_option(call.attributes, op)):
             raise ShardingError(f"{op.name} can be planned but not run with {option}")
         self._op, self._kernel, self._position, self._device = op, kernel, position, device
         self._exchanges = result.exchanges
@@ -74,9 +81,12 @@ class LocalOp:
             arguments = {
                 argument.name: given.get(argument.name) for argument in self._op.schema.args
             }
-            returned = self._kernel(
-                arguments | self._extras | {"noise": noise, "all_reduce": exchange}
-            )
+            if self._torch_op:
+                returned = self._torch_op(arguments, self._likes)
+            else:
+                assert self._kernel is not None
+                extras = self._extras | {"noise": noise, "all_reduce": exchange}
+                returned = self._kernel(arguments | extras)
             values = returned if isinstance(returned, tuple) else (returned,)
             made = {output.name: value for output, value in zip(self._op.schema.outputs, values)}
         return {name: self._conformed(made.get(name), like) for name, like in self._likes.items()}

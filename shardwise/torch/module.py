@@ -16,6 +16,7 @@ from shardwise.errors import ShardingError
 from shardwise.frontend.huggingface import tensor_parallel_plan
 from shardwise.frontend.loading import HF_LAYOUT, load_layout
 from shardwise.graph.graph import Graph
+from shardwise.graph.own_ops import RegistryLike
 from shardwise.mesh import Mesh
 from shardwise.plan import Layout, Plan, make_plan
 from shardwise.resharding import Link
@@ -79,6 +80,7 @@ def parallelize(
     layout: LayoutLike = None,
     *,
     links: Mapping[str, Link] | None = None,
+    registry: RegistryLike | None = None,
 ) -> ParallelModule:
     """A copy of a module that holds only this rank's shards, and runs the plan when called.
 
@@ -86,6 +88,7 @@ def parallelize(
 
     example_inputs: a tensor, a tuple of arguments, or a dict of keyword arguments.
     layout:         a `Layout`, a layout file, the name of a shipped one, or "hf".
+    registry:       a generated package's, whose ops shard the operators in their `torch_op`.
     """
     for given, kinds in (module, [nn.Module]), (mesh, [DeviceMesh, Mesh]):
         if not isinstance(given, tuple(kinds)):
@@ -99,11 +102,13 @@ def parallelize(
     communicator = Communicator(
         mesh if isinstance(mesh, DeviceMesh) else device_mesh_for(mesh, module)
     )
-    runner = Runner(type(module), communicator, _Planner(communicator.mesh, layout, links))
+    runner = Runner(
+        type(module), communicator, _Planner(communicator.mesh, layout, links), registry
+    )
     plan = runner.plan_example(module, args, kwargs)
     parallel: ParallelModule = sharded_copy(module, plan, communicator)
     ORIGINALS.update({parameter: name for name, parameter in module.named_parameters()})
-    parts.add_overrides(parallel, communicator)
+    parts.add_overrides(parallel, communicator, registry)
     parallel.__class__ = _parallel_class(type(module))
     parallel._shardwise = runner
     checkpoint.add_hooks(parallel, communicator)

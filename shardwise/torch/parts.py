@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from shardwise.exchange.dtensor import spec_of
 from shardwise.graph.graph import Graph
+from shardwise.graph.own_ops import RegistryLike
 from shardwise.plan import Layout, Plan, make_plan
 from shardwise.torch.communicator import Communicator
 from shardwise.torch.overrides import Override, Substitution
@@ -24,11 +25,14 @@ _INITIALIZERS = "reset_parameters", "_reset_parameters", "_init_weights"
 _Method = Callable[..., Any]
 
 
-def add_overrides(root: nn.Module, communicator: Communicator) -> None:
+def add_overrides(
+    root: nn.Module, communicator: Communicator, registry: RegistryLike | None
+) -> None:
+    as_stored = partial(_plan_as_stored, communicator)
     for part in root.modules():
         runs = dict.fromkeys(_INITIALIZERS, partial(_initialize, communicator))
         if part is not root and state_of(part):
-            runner = Runner(type(part), communicator, partial(_plan_as_stored, communicator))
+            runner = Runner(type(part), communicator, as_stored, registry)
             runs["forward"] = partial(_forward, runner)
         for name, run in runs.items():
             if hasattr(type(part), name) and name not in vars(part):

@@ -13,6 +13,7 @@ from shardwise.frontend.aten.table import functional_name
 from shardwise.frontend.modules import Imported
 from shardwise.frontend.program import Program, all_calls
 from shardwise.graph.graph import Graph
+from shardwise.graph.own_ops import RegistryLike
 from shardwise.plan import Move, Plan
 from shardwise.torch.communicator import Communicator
 from shardwise.torch.executor import Executor
@@ -58,9 +59,10 @@ def plan_call(
     kwargs: Mapping[str, Any],
     communicator: Communicator,
     make_plan: Planner,
+    registry: RegistryLike | None,
 ) -> Planned:
     """Plan one call, with its backward phase if that can run."""
-    traced = capture(module, plain_class, args, kwargs, communicator.device)
+    traced = capture(module, plain_class, args, kwargs, communicator.device, registry)
     imported, train = traced.imported, traced.needs_gradient and torch.is_grad_enabled()
     guard = Guard(traced, list(module.modules()))
     _check_can_run(traced, guard, train)

@@ -11,6 +11,7 @@ from torch.distributed.tensor import DTensor
 
 from shardwise.errors import ShardingError
 from shardwise.exchange.dtensor import spec_of
+from shardwise.graph.own_ops import RegistryLike
 from shardwise.plan import Plan
 from shardwise.torch.accumulation import Accumulation
 from shardwise.torch.agreement import agree, report_failure
@@ -36,13 +37,19 @@ ORIGINALS = torch.utils.weak.WeakIdKeyDictionary()
 class Runner:
     latest: Plan
 
-    def __init__(self, plain_class: type, communicator: Communicator, make_plan: Planner) -> None:
+    def __init__(
+        self,
+        plain_class: type,
+        communicator: Communicator,
+        make_plan: Planner,
+        registry: RegistryLike | None,
+    ) -> None:
         self.plain_class, self.communicator, self.reduces = plain_class, communicator, True
-        self._make_plan, self._cache = make_plan, PlanCache()
+        self._make_plan, self._registry, self._cache = make_plan, registry, PlanCache()
         self._retraces = 0  # in a row, of calls whose tensors were nothing new
 
     def __deepcopy__(self, memo: object) -> "Runner":
-        copy = Runner(self.plain_class, self.communicator, self._make_plan)
+        copy = Runner(self.plain_class, self.communicator, self._make_plan, self._registry)
         vars(copy).update({name: plan for name, plan in vars(self).items() if name == "latest"})
         return copy
 
@@ -117,7 +124,15 @@ class Runner:
         return planned, planned.guard.reads.state(modules)
 
     def _plan(self, module: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Planned:
-        return plan_call(module, self.plain_class, args, kwargs, self.communicator, self._make_plan)
+        return plan_call(
+            module,
+            self.plain_class,
+            args,
+            kwargs,
+            self.communicator,
+            self._make_plan,
+            self._registry,
+        )
 
     def _kind_of_call(
         self,

@@ -1,8 +1,9 @@
 """What the processes of a trial do: build the same model and inputs, and run one step."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from importlib import import_module
 from math import prod
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor
 
 from shardwise import dtypes
+from shardwise.engine import Registry
 from shardwise.errors import ShardingError
 from shardwise.exchange.dtensor import spec_of, to_mesh
 from shardwise.frontend import huggingface
@@ -38,6 +40,8 @@ class Setup(NamedTuple):
     dtype: str | None = None
     train: bool = False
     pretrained: bool = False
+    registry: Registry | None = None
+    modules: Sequence[str] = ()  # those that define the model's operators
 
     @property
     def is_module(self) -> bool:
@@ -75,6 +79,7 @@ def run_alone(setup: Setup) -> Tensors:
     """A module runs in plain PyTorch. A graph has no module, so it runs its one-device plan."""
     communicator = Communicator(to_mesh(Mesh(device=1)))
     alone = setup._replace(layout=None)
+    _define_operators(setup)
     subject = _module(setup, None) if setup.is_module else _graph(alone, communicator)
     return _step(subject, setup.train, communicator)[0]
 
@@ -82,6 +87,7 @@ def run_alone(setup: Setup) -> Tensors:
 def run_in_parallel(setup: Setup, mesh: Mesh) -> Step | None:
     """The first rank's account of the step."""
     communicator = Communicator(to_mesh(mesh))
+    _define_operators(setup)
     with torch.set_grad_enabled(setup.train):
         subject = (_module if setup.is_module else _graph)(setup, communicator)
     tensors, observed = _step(subject, setup.train, communicator)
@@ -90,6 +96,11 @@ def run_in_parallel(setup: Setup, mesh: Mesh) -> Step | None:
     predicted = [Transfer(c.phase, c.kind, c.mesh_axes, c.bytes) for c in subject.plan.collectives]
     types = {parameter.dtype for parameter in subject.parameters.values()}
     return Step(subject.plan.graph.name, tensors, types, predicted, observed)
+
+
+def _define_operators(setup: Setup) -> None:
+    for name in setup.modules:
+        import_module(name)
 
 
 def _step(
@@ -132,7 +143,9 @@ def _module(setup: Setup, communicator: Communicator | None) -> _Subject:
     _turn_dropout_off(model.train(setup.train))
     inputs = huggingface.example_inputs(model, batch=setup.batch, seq=setup.seq, labels=setup.train)
     if communicator:
-        model = parallelize(model, inputs, communicator.device_mesh, setup.layout)
+        model = parallelize(
+            model, inputs, communicator.device_mesh, setup.layout, registry=setup.registry
+        )
     state = dict(model.named_parameters()), dict(model.named_buffers())
     forward = partial(_call, model, inputs, setup)
     return _Subject(forward, *state, model.plan if communicator else None)
@@ -182,7 +195,9 @@ class _SameNoiseOnAnyMesh(Executor):
 def _graph(setup: Setup, communicator: Communicator) -> _Subject:
     if setup.pretrained:
         raise ShardingError(f"{setup.model}: only a Hugging Face model has weights to load")
-    graph = load_model(setup.model, batch=setup.batch, seq=setup.seq, dtype=setup.dtype)
+    graph = load_model(
+        setup.model, batch=setup.batch, seq=setup.seq, dtype=setup.dtype, registry=setup.registry
+    )
     layout = load_layout(setup.layout, graph.metadata.get("tp_plan", {}))
     plan = make_plan(graph, communicator.mesh, layout, train=setup.train)
     given = [value for value in graph.values.values() if value.role != "activation"]

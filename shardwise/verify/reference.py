@@ -14,6 +14,7 @@ from shardwise.sim.reference import (
     reference,
     sample,
     tensor,
+    torch_samples,
     uniform,
     variant,
 )
@@ -34,6 +35,7 @@ __all__ = [
     "reference",
     "sample",
     "tensor",
+    "torch_samples",
     "uniform",
     "variant",
 ]

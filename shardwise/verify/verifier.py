@@ -11,7 +11,7 @@ import numpy as np
 
 from shardwise.cuts import is_strided
 from shardwise.engine import Op, Result
-from shardwise.errors import ShardingError
+from shardwise.errors import NoGradientError, ShardingError
 from shardwise.sim.reference import NoValues
 from shardwise.verify.calls.cases import LINES, SQUARE, Case, Effort, forward_cases, reverse_cases
 from shardwise.verify.calls.examples import (
@@ -105,6 +105,9 @@ class Verifier:
         for sample in range(count):
             try:
                 trial = self._trial(sample)
+            except NoGradientError as error:  # an operator may be meant for inference only
+                self._report.notes.append(f"its values, since {error}")
+                return
             except Exception as error:  # the reference is the user's code
                 self._blame_reference(f"sample {sample} raises {type(error).__name__}: {error}")
                 continue
@@ -113,7 +116,10 @@ class Verifier:
             elif trial is not None:
                 yield sample, trial
         if not self._report.samples and not self._report.faults:
-            self._blame_reference("the reference has no sample to check")
+            hint = "; give some with shardwise.verify.reference.torch_samples"
+            self._blame_reference(
+                "the reference has no sample to check" + hint * self._op.is_torch_op
+            )
 
     def _blame_reference(self, message: str) -> None:
         self._report.faults.append(Fault(self._op.name, "reference", message))

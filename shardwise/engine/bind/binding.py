@@ -108,18 +108,18 @@ def roles_of(schema: Schema) -> tuple[tuple[Role, ...], tuple[Role, ...]]:
     """The roles of a backward op's arguments and of its outputs, from its `forward:` line."""
     inputs, outputs = list(enumerate(schema.forward_args)), list(enumerate(schema.forward_outputs))
     of_argument = (
-        {_gradient_of(name): Role("output_grad", position) for position, name in outputs}
+        {gradient_of(name): Role("output_grad", position) for position, name in outputs}
         | {name: Role("output", position) for position, name in outputs}
         | {name: Role("input", position) for position, name in inputs}
     )
-    of_output = {_gradient_of(name): Role("input_grad", position) for position, name in inputs}
+    of_output = {gradient_of(name): Role("input_grad", position) for position, name in inputs}
     return (
         tuple(of_argument.get(argument.name, Role("other")) for argument in schema.args),
         tuple(of_output.get(output.name, Role("other")) for output in schema.outputs),
     )
 
 
-def _gradient_of(name: str) -> str:
+def gradient_of(name: str) -> str:
     stem = name.removesuffix("_")
     return f"{stem if iskeyword(stem) else name}_grad"
 
@@ -154,7 +154,8 @@ def bind_gradient(schema: Schema, forward: Schema, kernel: Kernel[Any]) -> Gradi
 
     known = {*sources, *(name for name, _ in seen_outputs)}
     recoveries = _recoveries(kernel, known)
-    parameters = parameters_of(kernel.backward) if kernel.backward else kernel.parameters
+    own = None if schema.by_autograd else kernel.backward
+    parameters = parameters_of(own) if own else kernel.parameters
     needed = [p.name for p in parameters if not p.has_default and not p.optional]
     for name in (*needed, *differentiated):
         if name not in known:
@@ -163,7 +164,7 @@ def bind_gradient(schema: Schema, forward: Schema, kernel: Kernel[Any]) -> Gradi
                 "(and to no_need_buffer, if only its shape is read)"
             )
     return GradientBinding(
-        kernel.backward or kernel.describe,
+        own or kernel.describe,
         parameters,
         sources,
         tuple(seen_outputs),

@@ -44,6 +44,7 @@ class Declaration:
         self.kernel = kernel
         self.forward = forward  # for a backward op
         self.backward: Self | None = None  # set by the registry
+        self.autograd: Self | None = None  # likewise: the backward op of a `torch_op` by autograd
 
     def _instance(self, args: tuple[Any, ...]) -> Instance:
         """The rule for these checked arguments."""

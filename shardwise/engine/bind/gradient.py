@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from shardwise.dtypes import is_floating
+from shardwise.engine.bind.autograd import for_autograd
 from shardwise.engine.bind.binding import GradientBinding
 from shardwise.engine.bind.freeze import Slots, constraints_of, rule_arguments
 from shardwise.engine.bind.instance import (
@@ -41,6 +43,10 @@ def gradient_instance(
     seen, _, input_form = rule_arguments(slots, args)
     known = _forward_call(binding, seen)
     description = binding.describe(**_keywords(binding, known))
+    sources = [known.get(name) for name in binding.differentiated]
+    if schema.by_autograd:
+        sources = [s if any(is_floating(t.dtype) for t in _listed(s)) else None for s in sources]
+        description = for_autograd(description, flattened(sources)[0])
     instance, numbering = Instance(), new_numbering()
 
     inputs: list[BoundInput] = []
@@ -60,7 +66,6 @@ def gradient_instance(
                 t._replace(use=UNREAD) if t.use is READ else t for t in inputs[start:]
             ]
 
-    sources = [known.get(name) for name in binding.differentiated]
     tensors, instance.output_form = flattened(sources)
     names = [
         f"{output.name}[{at}]" if isinstance(source, list) else output.name

@@ -48,8 +48,8 @@ class NotationKernel(Kernel[...]):
         rule = _Rule(self.notation, forward)
         names = [parameter.name for parameter in rule.parameters]
 
-        def describe(*values: object) -> Description:
-            return rule.describe(None, **dict(zip(names, values)))
+        def describe(*values: object, **named: object) -> Description:
+            return rule.describe(None, **dict(zip(names, values)), **named)
 
         outputs = " ".join(key + "[]" * bool(o.length) for key, o in rule.outputs.items())
         super().__init__(describe, [text], grad=text, outputs=outputs, parameters=rule.parameters)

@@ -14,6 +14,7 @@ from shardwise.frontend.huggingface import building
 from shardwise.frontend.symbolic.sizes import BATCH, NO_SIZE, SEQ, Domain, Sizes
 from shardwise.frontend.symbolic.trace import Trace
 from shardwise.graph.graph import Graph
+from shardwise.graph.own_ops import RegistryLike, own_ops
 
 if TYPE_CHECKING:
     from shardwise.frontend.symbolic.tracing import Example
@@ -30,14 +31,16 @@ def from_config(
     dtype: str | None = None,
     train: bool = False,
     cache: bool = False,
+    registry: RegistryLike | None = None,
 ) -> Graph:
     """The graph of a Hugging Face model, built on the meta device.
 
     `config` is a config object, a folder, a config.json or a hub name. With `train`, dropout is
     on and the graph ends in the model's own loss. With `cache`, the import of a path or a name is
-    kept in the user's cache folder, for other batch and sequence sizes too.
+    kept in the user's cache folder, for other batch and sequence sizes too. `registry` is as for
+    `from_module`.
     """
-    model = SymbolicModel(config, dtype=dtype, train=train, cache=cache)
+    model = SymbolicModel(config, dtype=dtype, train=train, cache=cache, registry=registry)
     return model._graph({BATCH: batch, SEQ: seq}, is_last=True)
 
 
@@ -49,11 +52,18 @@ class SymbolicModel:
     """
 
     def __init__(
-        self, config: Any, *, dtype: str | None = None, train: bool = False, cache: bool = False
+        self,
+        config: Any,
+        *,
+        dtype: str | None = None,
+        train: bool = False,
+        cache: bool = False,
+        registry: RegistryLike | None = None,
     ) -> None:
         self._name = fspath(config) if isinstance(config, str | PathLike) else None
         self._config = deepcopy(config) if self._name is None else None
         self._dtype, self._train = dtype, train
+        self._registry = None if registry is None else own_ops(registry)
         self._uses_cache = cache
         self._key = self._current_key()
         self._traces: list[tuple[Domain, Trace]] = []
@@ -67,7 +77,7 @@ class SymbolicModel:
         given = {name: size and int(size) for name, size in given.items()}  # from NumPy's, say
         for domain, trace in self._traces:
             if sizes := domain.resolve(given):
-                return trace.graph(sizes)
+                return trace.graph(sizes, self._registry)
         if self._key and (stored := store.find(self._key, given)):
             self._traces.append(stored)
             return self._graph(given, is_last)
@@ -81,7 +91,7 @@ class SymbolicModel:
 
         if self._name is None or not self._uses_cache:
             return None
-        return key_of(self._name, self._dtype, self._train, OPS)
+        return key_of(self._name, self._dtype, self._train, [*OPS, *(self._registry or ())])
 
     def _load(self, name: str) -> None:
         self._config = building.load_config(name)
@@ -97,15 +107,15 @@ class SymbolicModel:
         program, graph = trace_fixed(example, rebuild)
         graph.metadata["tp_plan"] = tp_plan = building.tensor_parallel_plan(example.model)
         key = self._key if self._key and _is_keyed(example.model) and store.is_writable() else None
+        fixed = Trace(graph.name, dict(tp_plan), program)
         if key or not is_last:
             axes, defaults = self._open_sizes(example.model)
             sizes = {name: size or defaults[name] for name, size in given.items()}
-            trace = Trace(graph.name, dict(tp_plan), program)
-            trace, guards = generalised(trace, graph, sizes, axes, rebuild)
+            trace, guards = generalised(fixed, graph, sizes, axes, rebuild)
             self._traces.append((Domain(guards, defaults), trace))
             if key:
                 store.keep(key, *self._traces[-1])
-        return graph
+        return graph if self._registry is None else fixed.graph({}, self._registry)
 
     def _example(self, given: _Given) -> Example:
         import torch

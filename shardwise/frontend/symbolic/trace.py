@@ -14,6 +14,7 @@ from shardwise.frontend.lowering import lower
 from shardwise.frontend.program import Call
 from shardwise.frontend.symbolic.sizes import Expression, Sizes
 from shardwise.graph.graph import Graph
+from shardwise.graph.own_ops import RegistryLike
 
 _SLICE = "aten.slice.Tensor"
 _NO_END = 2**63 - 1
@@ -25,10 +26,10 @@ class Trace(NamedTuple):
     program: Folded  # with an `Expression` wherever a number depends on the sizes
     has_symbols: bool = False
 
-    def graph(self, sizes: Sizes) -> Graph:
+    def graph(self, sizes: Sizes, registry: RegistryLike | None = None) -> Graph:
         """The graph at sizes that pass the guards of the trace."""
         program = _substituted(self.program, sizes) if self.has_symbols else self.program
-        graph = lower(unfold(program), self.name)[0]
+        graph = lower(unfold(program), self.name, registry)[0]
         graph.metadata["tp_plan"] = dict(self.tp_plan)
         return graph
 

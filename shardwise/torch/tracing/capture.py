@@ -17,6 +17,7 @@ from shardwise.errors import ShardingError
 from shardwise.frontend.exported import read_exported
 from shardwise.frontend.modules import Imported, export
 from shardwise.frontend.program import Program
+from shardwise.graph.own_ops import RegistryLike
 from shardwise.torch.overrides import remove_overrides, substituted
 from shardwise.torch.python_call import own_saved_tensors
 from shardwise.torch.tracing.dry_run import outside_the_trace
@@ -66,6 +67,7 @@ def capture(
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
     device: torch.device,
+    registry: RegistryLike | None,
 ) -> Capture:
     """Trace one call of a module's `forward`, as an instance of `plain_class`."""
     mode, real = FakeTensorMode(allow_non_fake_inputs=True), state_of(module)
@@ -87,7 +89,7 @@ def capture(
             f"{name} uses a tensor that is left from another trace, as in a functools cache; "
             "keep such a tensor in a buffer or an attribute"
         )
-    imported = Imported(exported, name, program)
+    imported = Imported(exported, name, program, registry)
     return Capture(
         imported, program, root.recorder, root.watch, root.effects, root.labels, root.needs_gradient
     )

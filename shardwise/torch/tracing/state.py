@@ -44,6 +44,8 @@ _LIBRARIES = sys.stdlib_module_names | {"numpy", "shardwise", "torch", "transfor
 _PLAIN = frozenset({type(None), bool, int, str, bytes, torch.dtype, torch.device, torch.Size})
 # No result depends on what is inside these, and they lead to half of the program.
 _SEALED = BuiltinFunctionType, Enum, logging.Logger, io.IOBase, DeviceMesh, torch.Generator
+# A trace only names an operator. These hold caches, which tracing fills.
+_OPERATORS = torch._ops.OperatorBase, torch._ops.OpOverloadPacket, torch.library.CustomOpDef
 _METHODS = FunctionType, staticmethod, classmethod, property
 
 
@@ -165,7 +167,7 @@ def _opened(value: Any) -> tuple[Any, Iterable[Any]]:
         return id(value), class_variables(value, methods=not issubclass(value, nn.Module))
     if issubclass(kind, ModuleType):
         return id(value), _settings_of(value)
-    if issubclass(kind, _SEALED):
+    if issubclass(kind, _SEALED + _OPERATORS):
         return id(value), []
     return _instance(value)
 

@@ -16,11 +16,12 @@ from shardwise.errors import ShardingError
 from shardwise.mesh import Mesh
 from shardwise.sim.arrays import Array, numpy_type
 from shardwise.sim.labels import labelled, name_of, substituted, tensors_of
-from shardwise.sim.ops import reference_of, run_whole
+from shardwise.sim.ops import reference_of, run_whole, runs_in_torch
 from shardwise.sim.reference import NoValues, takes_noise
 from shardwise.sim.samples import Sample, SampleTensor, Values, default_values, fixed, integers
 from shardwise.spec import TensorSpec
-from shardwise.verify.calls.made_up import MadeUp, made_up
+from shardwise.verify.calls.borrowed import borrowed
+from shardwise.verify.calls.made_up import MadeUp, from_notation, made_up
 
 __all__ = ["Example", "examples"]
 
@@ -71,13 +72,16 @@ def _made_up(op: Op, function: object) -> MadeUp:
         try:
             example = _from_sample(op, sample, seeded(op.name), (), False)
         except Exception as error:  # the reference is the user's code
+            if isinstance(error, ShardingError) and runs_in_torch(op):
+                raise  # no other call would do better
             return f"raises {type(error).__name__}: {error}"
         outputs = labelled(example.named_outputs.items()).values()
         has_nan = any(np.any(a != a) for a in outputs if not isinstance(a, NoValues))
         return "gives NaN" if has_nan else None
 
     notation = notation_of(op.kernel)
-    return made_up(op, notation, reference_of(op).values, refusal) if notation else MadeUp([], [])
+    calls = from_notation(op, notation) if notation else borrowed(op) if op.is_torch_op else ()
+    return made_up(op, calls, reference_of(op).values, refusal)
 
 
 def make_example(
@@ -194,6 +198,8 @@ def _derived(op: Op, forward: Example, rng: np.random.Generator) -> Example | No
             arguments[name] = forward.arguments[source]
             for label in (label for label in forward.specs if name_of(label) == source):
                 known[name + label.removeprefix(source)] = forward.specs[label]
+        elif op.schema.by_autograd and _is_exact(outputs[role.position]):
+            arguments[name] = None
         elif role.kind != "other":
             arguments[name] = outputs[role.position]
         elif name in forward.arguments:
@@ -219,6 +225,10 @@ def _derived(op: Op, forward: Example, rng: np.random.Generator) -> Example | No
 
 def _any_floating(specs: Sequence[TensorSpec]) -> bool:
     return any(dtypes.is_floating(spec.dtype) for spec in specs)
+
+
+def _is_exact(output: Any) -> bool:
+    return isinstance(output, np.ndarray) and output.dtype.kind not in "fc"
 
 
 def _spec_of(array: Array, floating: str) -> TensorSpec:

@@ -1,6 +1,6 @@
 """Makes up sample calls for an op from its notation."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import combinations, cycle, product
 from math import prod
 from typing import Any, NamedTuple
@@ -36,19 +36,29 @@ class MadeUp(NamedTuple):
     refused: list[str]  # the calls that were left out, each with its reason
 
 
+Shapes = Mapping[str, Any]  # a call, with a shape for each tensor
+
+
+def from_notation(op: Op, notation: Notation) -> Iterator[tuple[Shapes, bool]]:
+    """Calls, each with whether its gradient is to be checked."""
+    # A backward kernel seldom serves every form of call that its forward kernel takes.
+    return ((_Call(op, notation, style).arguments(), not style.is_sparse) for style in _STYLES)
+
+
 def made_up(
-    op: Op, notation: Notation, declared: Collection[str], refusal: Callable[[Sample], str | None]
+    op: Op,
+    candidates: Iterable[tuple[Shapes, bool]],
+    declared: Collection[str],
+    refusal: Callable[[Sample], str | None],
 ) -> MadeUp:
     """`declared` are the inputs whose values are given. `refusal` tries a call on the reference."""
     found = MadeUp([], [])
     seen = []
-    for style in _STYLES:
-        shapes = _Call(op, notation, style).arguments()
+    for shapes, differentiable in candidates:
         if shapes in seen or not _is_described(op, shapes):
             continue
         seen.append(shapes)
-        # A backward kernel seldom serves every form of call that its forward kernel takes.
-        calls = [Sample((), each, not style.is_sparse) for each in _filled(op, shapes, declared)]
+        calls = [Sample((), each, differentiable) for each in _filled(op, shapes, declared)]
         if accepted := next((call for call in calls if refusal(call) is None), None):
             found.samples.append(accepted)
         else:
@@ -69,7 +79,7 @@ def _is_described(op: Op, shapes: Mapping[str, Any]) -> bool:
     """Not every style suits a notation: one position may not fit two tensors from both ends."""
     try:
         op.describe(**shapes)
-    except ShardingError:
+    except (ShardingError, TypeError):
         return False
     return True
 

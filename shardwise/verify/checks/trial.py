@@ -8,9 +8,9 @@ from shardwise import dtypes
 from shardwise.engine import Policy, Result
 from shardwise.errors import ShardingError
 from shardwise.sim.arrays import Array, numpy_type
-from shardwise.sim.compare import Mismatch, agree, differences
+from shardwise.sim.compare import Mismatch, agree, agree_in_single, differences
 from shardwise.sim.labels import labelled, name_of, substituted, tensors_of
-from shardwise.sim.ops import DeviceWork, device_work_of, execute
+from shardwise.sim.ops import DeviceWork, device_work_of, execute, runs_in_torch
 from shardwise.sim.reference import NoValues
 from shardwise.sim.shards import assemble, fits, split
 from shardwise.spec import TensorSpec
@@ -36,6 +36,7 @@ class Trial:
         self.example = example
         self.simulated = 0
         self._seed = seed
+        self._agree = agree_in_single if runs_in_torch(example.op) else agree
         self._arrays = tensors_of(example.op, example.arguments)
         self._shards: dict[tuple[str, TensorSpec], list[Array]] = {}
         self._verdicts: dict[object, Failure | None] = {}
@@ -144,7 +145,7 @@ class Trial:
             raise Mismatch(f"{label}: {mismatch}") from None
         if got.shape != expected.shape:
             raise Mismatch(f"{label} has shape {list(got.shape)}, not {list(expected.shape)}")
-        if not agree(got, expected):
+        if not self._agree(got, expected):
             raise Mismatch(f"{label}: {differences(got, expected)}")
 
     def _check_described(self, outputs: Mapping[str, TensorSpec]) -> None:
