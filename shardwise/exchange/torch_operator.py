@@ -46,7 +46,14 @@ class Operator:
             )
         self.parameters: list[Any] = theirs.arguments
         self.is_random = torch.Tag.nondeterministic_seeded in self.overload.tags
-        self._is_wrapped = [*map(is_list_of_one, schema.args, self.parameters)]
+        self._is_wrapped = [*map(_is_list_of_one, schema.args, self.parameters)]
+
+    @property
+    def casts_inputs(self) -> bool:
+        """Whether `torch.library.register_autocast` has given it one dtype for all its inputs."""
+        keys = torch._C.DispatchKey.AutocastCPU, torch._C.DispatchKey.AutocastCUDA
+        is_own = self.overload.namespace != "aten"  # ATen's operators have several policies
+        return is_own and any(map(self.overload.has_kernel_for_dispatch_key, keys))
 
     def __call__(self, values: Sequence[Any]) -> tuple[Any, ...]:
         """Each of the op's outputs, from all its arguments in order."""
@@ -65,7 +72,7 @@ class Operator:
         return tuple(returned) if len(self.schema.outputs) > 1 else (returned,)
 
 
-def is_list_of_one(argument: Argument, parameter: Any) -> bool:
+def _is_list_of_one(argument: Argument, parameter: Any) -> bool:
     """Whether the YAML has one integer for a list, as `int axis` for a reduction's `dim`."""
     return argument.type in _INTEGERS and _type_of(parameter) == "List[int]"
 

@@ -243,7 +243,7 @@ class _Lowering:
         return [made.pop(0) if ref else None for ref in call.results]
 
     def _as_own(self, op: TorchOp, call: Call, arguments: Mapping[str, Any]) -> list[Tensor | None]:
-        made = op.expand(self.builder, arguments)
+        made = op.expand(self.builder, arguments, bool(self._autocast))
         if len(made) == len(call.results):
             return [*made]
         if len(made) != sum(map(bool, call.results)):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from shardwise.dtypes import is_floating
 from shardwise.engine import Op
 from shardwise.frontend.builder import Builder, Tensor, Unmappable
 from shardwise.frontend.program import Symbol
@@ -35,7 +36,9 @@ class TorchOp:
     def __init__(self, op: Op, operator: Operator) -> None:
         self._op, self._operator = op, operator
 
-    def expand(self, b: Builder, arguments: Mapping[str, Any]) -> list[Tensor]:
+    def expand(
+        self, b: Builder, arguments: Mapping[str, Any], under_autocast: bool
+    ) -> list[Tensor]:
         """Draft the op's call, from the operator's arguments by name."""
         op, parameters = self._op, self._operator.parameters
         if op.is_default:
@@ -46,6 +49,8 @@ class TorchOp:
         for parameter, value in list(zip(parameters, values))[len(op.schema.args) :]:
             if value is not parameter.default_value and value != parameter.default_value:
                 raise Unmappable(f"it is given {parameter.name}, which {op.name} lacks")
+        if under_autocast and self._operator.casts_inputs and is_floating(b.dtype):
+            values = [_autocast(b, value) for value in values]
         return b.outputs(op.name, *map(self._converted, op.schema.args, values))
 
     def _converted(self, argument: Argument, value: Any) -> Any:
@@ -61,6 +66,14 @@ class TorchOp:
         elif len(items) == 1 and not argument.type.endswith(("[]", "Array")):
             return items[0]
         return value
+
+
+def _autocast(b: Builder, value: Any) -> Any:
+    """A trace lacks the casts, and shows their dtype only in the result's."""
+    if isinstance(value, list):
+        return [_autocast(b, item) for item in value]
+    is_cast = isinstance(value, Tensor) and value.dtype in ("float32", "float16", "bfloat16")
+    return b.cast(value) if is_cast else value
 
 
 def _target(torch_op: str) -> str:

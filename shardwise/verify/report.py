@@ -104,6 +104,7 @@ def _table(ops: Sequence[OpReport]) -> Iterator[str]:
     yield row("op", "samples", "cases", "simulated", "result")
     for op in ops:
         result = "FAULT" if op.faults else "ok, wasteful" if op.unexplained_waste else "ok"
+        result = result if op.faults or op.cases else "not checked"
         yield row(op.op, op.samples, op.cases, op.simulated, result)
 
 

@@ -53,7 +53,9 @@ def assert_verified(*ops: Op, seed: int = 0, thorough: bool = False) -> None:
     """For a test: fail unless each op has a rule without faults."""
     __tracebackhide__ = True  # pytest then shows the test's line
     report = verify_ops(ops, seed=seed, thorough=thorough)
-    if report.faults or not ops or any(op.is_default for op in ops):
+    # An operator for inference has no gradient to check.
+    unchecked = [op for op, its in zip(ops, report.ops) if not (its.cases or op.schema.by_autograd)]
+    if report.faults or not ops or unchecked:
         raise AssertionError(f"\n{report}")
 
 

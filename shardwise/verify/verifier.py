@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from importlib.util import find_spec
 from math import prod
 from random import Random
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 from shardwise.cuts import is_strided
 from shardwise.engine import Op, Result
 from shardwise.errors import NoGradientError, ShardingError
+from shardwise.sim.ops import runs_in_torch
 from shardwise.sim.reference import NoValues
 from shardwise.verify.calls.cases import LINES, SQUARE, Case, Effort, forward_cases, reverse_cases
 from shardwise.verify.calls.examples import (
@@ -91,6 +93,9 @@ class Verifier:
 
     def _usable_samples(self) -> Iterator[tuple[int, Trial]]:
         if self._op.is_default:
+            return
+        if runs_in_torch(self._op) and not find_spec("torch"):
+            self._report.notes.append("anything, since its torch_op needs PyTorch installed")
             return
         try:
             count = sample_count(self._op)

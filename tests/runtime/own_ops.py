@@ -67,6 +67,14 @@ def tagged(x: Tensor) -> Tensor:
     return x + torch.rand_like(x)
 
 
+@custom_op("own::narrow", mutates_args=())
+def narrow(x: Tensor, y: Tensor) -> Tensor:
+    return x + y
+
+
+narrow.register_autocast("cpu", torch.bfloat16)
+
+
 @custom_op("own::gated", mutates_args=())
 def gated(x: Tensor, gate: Tensor) -> Tensor:
     return x * gate
@@ -77,7 +85,7 @@ def gated_grad(gate: Tensor, out_grad: Tensor) -> Tensor:
     return out_grad * gate
 
 
-for _operator in no_formula, jitter, tagged, gated, gated_grad:
+for _operator in no_formula, jitter, tagged, narrow, gated, gated_grad:
     _operator.register_fake(lambda x, *_: torch.empty_like(x))
 # Its backward operator gives only one of the gradients.
 gated.register_autograd(

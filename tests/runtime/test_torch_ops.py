@@ -237,6 +237,24 @@ def test_a_call_that_cannot_be_sharded_runs_whole_and_says_why(op, cause):
     assert node.is_opaque and cause in node.attributes["reason"]
 
 
+def test_autocast_casts_the_inputs_of_an_operator_that_asks_for_it():
+    model = Calling(torch.autocast("cpu")(lambda x, y: own.narrow(x, y.half())), [(4,), (4,)])
+    registry = Registry([declared([X, Y], "own::narrow", "a, a -> a")])
+    graph = from_module(model.float(), registry=registry)
+    read = [graph.values[name].dtype for name in graph.nodes[-1].inputs.values()]
+    assert (ops_of(graph)[-1], read) == ("mine", ["bfloat16", "bfloat16"])
+
+
+@pytest.mark.parametrize("dtype", [None, torch.float32])
+def test_a_dtype_may_be_given_or_left_out(dtype):
+    model = Calling(lambda x: x.cumsum(1, dtype=dtype), [(2, 3)])
+    notation = "a* n[axis] b* -> a* n b*; whole n; dtype out dtype"
+    registry = Registry([declared([X, "int axis", "DataType dtype"], "aten::cumsum", notation)])
+    plan = make_plan(from_module(model, registry=registry), TP, train=True)
+    assert backward_ops(plan) == ["mine_grad"]
+    assert simulate(plan, {"p.0": np.ones((2, 3))}).gradients["p.0"].tolist() == [[3, 2, 1]] * 2
+
+
 def test_an_op_that_hides_a_built_in_one_is_not_taken_for_it():
     hiding = declared([X, Y], None, "m, m -> m", name="sin")
     [node] = from_module(Calling(torch.sin, [(4,)]), registry=Registry([hiding])).nodes

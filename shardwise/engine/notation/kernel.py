@@ -20,6 +20,8 @@ from shardwise.schema import Schema
 
 __all__: list[str] = []
 
+_MAY_BE_NONE = ("DataType", "Place")
+
 
 def is_notation(rule: str) -> bool:
     """Whether an `spmd_rule` is notation rather than a rule's name."""
@@ -101,7 +103,8 @@ class _Rule:
         kinds = {t.name: "Tensor[]" if t.length else "Tensor" for t in notation.inputs}
         kinds |= dict.fromkeys((*notation.size_attributes, *notation.position_attributes), "int")
         self.parameters = [
-            Parameter(a.name, kinds.get(a.name, "any"), a.optional) for a in rule_arguments(schema)
+            Parameter(a.name, kinds.get(a.name, "any"), a.optional or a.type in _MAY_BE_NONE)
+            for a in rule_arguments(schema)
         ]
 
     def check_backward(self, backward: Schema) -> tuple[list[Parameter], list[Parameter]]:
