@@ -80,7 +80,7 @@ def trusted_spec(
     value = (mesh._key, cuts, pending, dtype)
     layout = _known_layout(value)
     if layout is None:
-        layout = _new(Distribution)
+        layout = Distribution()
         layout.mesh, layout.cuts, layout.pending = mesh, cuts, pending
         layout.dtype, layout.value = dtype, value
         _layouts.keep(value, layout)

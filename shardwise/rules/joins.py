@@ -41,7 +41,10 @@ def concat(x: Sequence[Tensor], axis: int = 0) -> Description:
     x[0].expect_rank(1)
     axis = x[0].axis(axis)
     joined, pieces = _end_to_end([tensor.shape[axis] for tensor in x])
-    inputs = {tensor: _with(dims, axis, piece) for tensor, piece in zip(x, pieces)}
+    if isinstance(joined, tuple):  # the pieces are one factor
+        inputs = dict.fromkeys(x, _with(dims, axis, pieces[0]))
+    else:
+        inputs = {tensor: _with(dims, axis, piece) for tensor, piece in zip(x, pieces)}
     return Description(inputs, [Out(_with(dims, axis, joined))], [moves(*x)], relocates=True)
 
 

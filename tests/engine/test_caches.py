@@ -10,7 +10,7 @@ import pytest
 
 from shardwise import Mesh, ShardingError, ops, registry, reverse
 from shardwise.engine import Policy, clear_caches
-from shardwise.engine.dispatch import route
+from shardwise.engine.dispatch import entry, route
 from shardwise.memo import Memo
 from tests.engine.calls import WITH_TENSORS, resized, valid_call, wanted_outputs
 
@@ -20,7 +20,7 @@ t = mesh.parse
 
 @pytest.fixture
 def eager_shortcuts(monkeypatch):
-    monkeypatch.setattr(route, "_MISSES_PER_SHORTCUT", 1)
+    monkeypatch.setitem(entry.GLOBALS, "MISSES_PER_SHORTCUT", 1)
     clear_caches()
 
 
@@ -57,7 +57,7 @@ def test_cached_and_uncached_answers_are_equal(op, eager_shortcuts):
 
 def test_a_known_layout_with_new_sizes_does_not_run_the_rule(eager_shortcuts, monkeypatch):
     ops.reshape(t("[8@dp, 64@tp]"), [8, 16, 4])
-    monkeypatch.setattr(route.Route, "remember", None)
+    monkeypatch.setattr(registry.get("reshape").kernel, "describe", None)
     assert ops.reshape(t("[6@dp, 96@tp]"), [6, 12, 8]).outputs.out == t("[6@dp, 12@tp, 8]")
 
 

@@ -67,7 +67,7 @@ class Declaration:
         if isinstance(binding, GradientBinding):
             return partial(gradient_instance, self.schema, binding, slots)
         assert self.kernel is not None and binding is not None
-        return ForwardRule(self.schema, self.kernel, binding, slots).instance
+        return ForwardRule(self.schema, self.kernel, binding).instance
 
     @property
     def _direction(self) -> str:

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from shardwise.engine.bind.binding import ForwardBinding
-from shardwise.engine.bind.freeze import Slots, constraints_of, rule_arguments, undescribed
+from shardwise.engine.bind.freeze import constraints_of, undescribed
 from shardwise.engine.bind.instance import Instance, Numbering, flattened, new, new_numbering
+from shardwise.engine.bind.rule_call import rule_call
 from shardwise.engine.describe.description import Carry, Description, Out
 from shardwise.engine.describe.kernel import Kernel
 from shardwise.engine.describe.tensor import Tensor
@@ -30,28 +31,16 @@ __all__: list[str] = []
 class ForwardRule:
     """A rule joined to a forward op. What no call changes is worked out once."""
 
-    __slots__ = ("_dtype", "_first", "_keywords", "_names", "_positions", "_rule", "_slots")
+    __slots__ = ("_call", "_dtype", "_names", "_rule")
 
-    def __init__(
-        self, schema: Schema, rule: Kernel[Any], binding: ForwardBinding, slots: Slots
-    ) -> None:
-        self._rule, self._slots, self._keywords = rule, slots, binding.keywords
+    def __init__(self, schema: Schema, rule: Kernel[Any], binding: ForwardBinding) -> None:
+        self._rule, self._call = rule, rule_call(schema, rule, binding)
         self._names = [output.name for output in schema.outputs]
         self._dtype = rule.dtypes.get(schema.infer_meta or "")  # of the first output
-        # Most rules take the op's first arguments, in order.
-        self._positions, count = binding.positions, len(binding.positions)
-        self._first = (
-            count if binding.positions == (*range(count),) and not binding.keywords else None
-        )
 
     def instance(self, args: tuple[Any, ...]) -> Instance:
-        instance = Instance()
-        seen, tensors, instance.input_form = rule_arguments(self._slots, args)
-        if self._first is not None:
-            description = self._rule.describe(*seen[: self._first])
-        else:
-            keywords = _picked(seen, self._keywords)
-            description = self._rule.describe(*map(seen.__getitem__, self._positions), **keywords)
+        instance, call = Instance(), self._call
+        description, tensors, instance.input_form = call(args)
         described = description.outputs
         if len(described) < len(self._names):
             rule = self._rule
@@ -77,19 +66,16 @@ class ForwardRule:
         if self._dtype:
             outputs[0] = outputs[0]._replace(dtype=self._dtype)
 
-        linearity = _linearity(description.carries, tensors, inputs) if description.carries else ()
-        instance.preferences = _preferences(description, numbering, tensors, inputs)
+        carries = description.carries
+        linearity = _linearity(carries, tensors, inputs) if carries else ()
         instance.variant = variant = description.variant
+        instance.preferences = _preferences(description, numbering, tensors, inputs)
         instance.constraints = constraints_of(
             numbering, description, variant, tuple(inputs), tuple(outputs), linearity
         )
         instance.args, instance.description, instance.rule = args, description, None
         instance.numbers, instance.tensors = numbering.numbers, tensors
         return instance
-
-
-def _picked(seen: list[Any], keywords: Iterable[tuple[str, int]]) -> dict[str, Any]:
-    return {name: seen[at] for name, at in keywords}
 
 
 def _listed(name: str, outs: Sequence[Out] | None, *context: Any) -> list[BoundOutput] | None:
@@ -170,6 +156,8 @@ def _preferences(
     stacks, relocates = description.stacks, description.relocates
     if not (priority or runs or stacks or relocates or all_or_none):
         return NO_PREFERENCES
-    known_runs = tuple(map(numbering.known, runs)) if runs else ()
+    known_runs: tuple[tuple[int, ...], ...] = ()
+    for run in runs:
+        known_runs += (numbering.known(run),)
     ranked = numbering.known(priority) if priority else ()
     return new(Preferences, ((), ranked, stacks, relocates, known_runs, (), all_or_none))

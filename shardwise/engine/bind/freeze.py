@@ -1,9 +1,8 @@
 """The steps that the forward and the gradient form of a bound rule share."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from shardwise.engine.bind.instance import Form, Numbering, new
+from shardwise.engine.bind.instance import Numbering, new
 from shardwise.engine.describe.description import Description, Variant
 from shardwise.engine.describe.tensor import Tensor
 from shardwise.engine.record.rule import (
@@ -20,40 +19,18 @@ from shardwise.spec import TensorSpec
 
 __all__: list[str] = []
 
-Slots = Sequence[tuple[int, str]]  # the position and name of each tensor argument
-
 _new = object.__new__
 
 
-def rule_arguments(
-    slots: Slots, args: Sequence[Any]
-) -> tuple[list[Any], list[Tensor], Form | None]:
-    """The arguments as a rule sees them, without layouts; and their tensors, flattened."""
-    seen = [*args]
+def tensors_of(name: str, specs: Sequence[TensorSpec]) -> list[Tensor]:
     tensors: list[Tensor] = []
-    form: Form = ()
-    is_flat = True
-    for at, name in slots:
-        value = args[at]
-        if type(value) is TensorSpec:
-            form += (len(tensors),)
-            seen[at] = tensor = tensor_of(name, value)
-            tensors.append(tensor)
-            continue
-        is_flat = False
-        if value is None:
-            form += (None,)
-            continue
-        form += (slice(len(tensors), len(tensors) + len(value)),)
-        items: list[Tensor] = []
-        for item in value:
-            items.append(tensor_of(f"{name}[{len(items)}]", item))
-        seen[at] = items
-        tensors += items
-    return seen, tensors, None if is_flat else form
+    for spec in specs:
+        tensors.append(tensor_of(f"{name}[{len(tensors)}]", spec))
+    return tensors
 
 
 def tensor_of(name: str, spec: TensorSpec) -> Tensor:
+    """A spec as a rule sees it, without its layout."""
     shape, layout = spec._key
     if shape is None:
         raise ShardingError(
@@ -82,10 +59,8 @@ def constraints_of(
     compound_axes = numbering.compound_axes
     contiguous = needs_variant = numbering.known(variant.over) if variant else ()
     if description.located or description.sliced:
-        sliced = [axis for tensor in inputs if tensor.use is SLICED for axis in tensor.axes]
-        sliced += [axis for tensor in outputs if tensor.sliced for axis in tensor.axes]
         located = numbering.known(description.located)
-        contiguous = tuple(sorted({*contiguous, *located, *factors_in(sliced)}))
+        contiguous = tuple(sorted({*contiguous, *located, *_sliced(inputs, outputs)}))
     alike = numbering.known(description.alike) if description.alike else ()
     if (variant and variant.all_reduces) or description.noise or description.contractions:
         _number_inner_factors(numbering, description, variant)
@@ -94,6 +69,11 @@ def constraints_of(
         Constraints,
         (factors, inputs, outputs, linearity, compound_axes, alike, contiguous, needs_variant),
     )
+
+
+def _sliced(inputs: Sequence[BoundInput], outputs: Sequence[BoundOutput]) -> list[int]:
+    axes = [axis for tensor in inputs if tensor.use is SLICED for axis in tensor.axes]
+    return factors_in(axes + [axis for tensor in outputs if tensor.sliced for axis in tensor.axes])
 
 
 def _number_inner_factors(

@@ -1,11 +1,12 @@
 """Derives a backward op's bound rule from its forward op's description."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from shardwise.dtypes import is_floating
 from shardwise.engine.bind.autograd import for_autograd
 from shardwise.engine.bind.binding import GradientBinding
-from shardwise.engine.bind.freeze import Slots, constraints_of, rule_arguments
+from shardwise.engine.bind.freeze import constraints_of, tensor_of, tensors_of
 from shardwise.engine.bind.instance import (
     Instance,
     Numbering,
@@ -38,9 +39,16 @@ __all__: list[str] = []
 
 
 def gradient_instance(
-    schema: Schema, binding: GradientBinding, slots: Slots, args: tuple[Any, ...]
+    schema: Schema,
+    binding: GradientBinding,
+    slots: Sequence[tuple[int, str]],
+    args: tuple[Any, ...],
 ) -> Instance:
-    seen, _, input_form = rule_arguments(slots, args)
+    """`slots` has the position and the name of each tensor argument."""
+    seen = [*args]
+    for at, name in slots:
+        if args[at] is not None:
+            seen[at] = (tensors_of if type(args[at]) is tuple else tensor_of)(name, args[at])
     known = _forward_call(binding, seen)
     description = binding.describe(**_keywords(binding, known))
     sources = [known.get(name) for name in binding.differentiated]
@@ -90,7 +98,7 @@ def gradient_instance(
     instance.constraints = constraints_of(
         numbering, description, description.gradient_variant, (*inputs,), (*outputs,), linearity
     )
-    instance.input_form = input_form
+    instance.input_form = flattened([seen[at] for at, _ in slots])[1]
     instance.args, instance.description, instance.rule = args, description, None
     instance.numbers, instance.tensors = numbering.numbers, tensors
     instance.variant = description.gradient_variant

@@ -14,6 +14,7 @@ from shardwise.engine.record.rule import (
     UNREAD,
     WHOLE,
     Axes,
+    Axis,
     BoundFactor,
     BoundInput,
     BoundRule,
@@ -76,25 +77,27 @@ class Numbering:
         if dims is self._dims:
             return self._numbered
         numbers = self.numbers
-        axes: Axes = ()
-        sizes: tuple[int, ...] = ()
+        axes: list[Axis] = []
+        sizes = []
         for dim in dims:
             if not isinstance(dim, Factor):
                 axis, size = self._compound(dim) if dim else ((), 1)
-                axes += (axis,)
-                sizes += (size,)
+                axes.append(axis)
+                sizes.append(size)
                 continue
-            if dim not in numbers:
-                numbers[dim] = len(numbers)
-                if dim.reduction or dim.part is not None:
-                    record = self._record(dim)
-                else:
-                    record = (dim.size, WHOLE if dim.is_whole else FREE, dim.name, dim.even, None)
-                self.factors.append(new(BoundFactor, record))
-            axes += (numbers[dim],)
-            sizes += (dim.size,)
+            sizes.append(dim.size)
+            if dim in numbers:
+                axes.append(numbers[dim])
+                continue
+            numbers[dim] = number = len(numbers)
+            axes.append(number)
+            if dim.reduction is None and dim.part is None:
+                record = (dim.size, WHOLE if dim.is_whole else FREE, dim.name, dim.even, None)
+            else:
+                record = self._record(dim)
+            self.factors.append(new(BoundFactor, record))
         self._dims = dims
-        self._numbered = numbered = axes, sizes
+        self._numbered = numbered = tuple(axes), tuple(sizes)
         return numbered
 
     def inputs(self, tensors: list[Tensor], description: Description) -> list[BoundInput]:
@@ -179,4 +182,7 @@ def regrouped(items: Sequence[Any], form: Form | None) -> Sequence[Any]:
     if form is None:
         return items
     items = tuple(items)
-    return [None if at is None else items[at] for at in form]
+    slots = []
+    for at in form:
+        slots.append(None if at is None else items[at])
+    return slots

@@ -6,8 +6,6 @@ from shardwise.spec import PartialKind
 
 __all__ = ["ONE", "Dim", "Dims", "Factor", "free", "reduced", "shape_of", "size_of", "whole"]
 
-_new = object.__new__
-
 
 class Factor:
     """One loop index. Tensor axes that share a factor are sharded alike.
@@ -44,14 +42,23 @@ Dims = Sequence[Dim]
 ONE: Dim = ()  # an axis of size 1 that no loop runs over
 
 
+class _Unset(Factor):
+    """A class without a Python constructor is called in a third of the time."""
+
+    __slots__ = ()
+    __init__ = object.__init__
+
+
 def new_factor(
     size: int, name: str, is_whole: bool, reduction: PartialKind | None, even: bool, part: object
 ) -> Factor:
-    """`Factor(...)` at half its cost."""
-    factor = _new(Factor)
-    factor.size, factor.name = size, name
-    factor.is_whole, factor.reduction = is_whole, reduction
-    factor.even, factor.part = even, part
+    factor: Factor = _Unset()
+    factor.size = size
+    factor.name = name
+    factor.is_whole = is_whole
+    factor.reduction = reduction
+    factor.even = even
+    factor.part = part
     return factor
 
 

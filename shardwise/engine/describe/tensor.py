@@ -28,7 +28,7 @@ class Tensor:
         return factors
 
     def whole_factors(self) -> list[Factor]:
-        return [Factor(size, "", True) for size in self.shape]
+        return [new_factor(size, "", True, None, False, None) for size in self.shape]
 
     def broadcast_to(self, dims: Dims, skip: int = 0) -> list[Dim]:
         """This tensor's share of `dims`: the last ones, but for the axes that it stretches.

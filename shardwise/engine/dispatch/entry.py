@@ -17,24 +17,39 @@ from shardwise.engine.solve.problem import posed
 from shardwise.engine.solve.solver import solve
 from shardwise.errors import ShardingError
 from shardwise.memo import Memo
+from shardwise.mesh import Mesh
 from shardwise.spec import TensorSpec
 
 __all__: list[str] = []
 
 Entry = Callable[..., Result[Any, Any]]
+Miss = Callable[..., Result[Any, Any] | None]
 
 answers: Memo[Result[Any, Any]] = Memo(1 << 13)
+misses: Memo[int] = Memo(1 << 13)  # by family
 shortcuts: Memo[tuple[Callable[..., Result[Any, Any] | None], ...]] = Memo(1 << 10)
+
+
+def is_elsewhere(specs: Sequence[TensorSpec], mesh: Mesh) -> bool:
+    for spec in specs:  # noqa: SIM110
+        if spec._key[1].mesh._key != mesh._key:
+            return True
+    return False
+
 
 GLOBALS.update(
     keys.NAMES,
     **{kind.__name__: kind for kind in (CheckedCall, Result, ShardingError, Tensors, TensorSpec)},
     remembered=answers.get,
     keep=answers.keep,
+    misses_of=misses.get,
+    keep_misses=misses.keep,
+    MISSES_PER_SHORTCUT=12,  # compiling costs about as much as binding and solving this many calls
     shortcuts_of=shortcuts.get,
     instance_of=instances.get,
     keep_instance=instances.keep,
     logged=logged,
+    is_elsewhere=is_elsewhere,
     regrouped=regrouped,
     posed=posed,
     solve=solve,
@@ -62,35 +77,39 @@ def make(route, miss):
             for shortcut in shortcuts:
                 result = shortcut({values})
                 if result is not None:
-                    keep(key, result)
                     break
             else:
-                result = miss(key, family, {values})
+                result = miss(key, {values})
+                if result is None:
+                    return logged(route.uncached(({values})))
+                if keep_misses(family, misses_of(family, 0) + 1) % MISSES_PER_SHORTCUT == 0:
+                    route.add_shortcut(family, ({values}), result)
+            keep(key, result)
         return result if is_logging(PROBE) is False else logged(result)
     return entry
 """
 
-# The steps of `Route.miss`, which still gets each call that is wrong or needs converting.
+# The steps of `Route.miss`, which still gets each call whose arguments need converting.
 _MISS = """
-def make(route, op, policy, direction, {input_names}{output_names}):
-    def miss(key, family, {values}):
+def make(route, op, run_rule, policy, direction, {input_names}{output_names}):
+    def miss(key, {values}):
         try:
             shapes = (op, {shapes})
         except AttributeError:  # a mesh in a tensor's place, say
-            return route.uncached(({values}))
+            return None
         instance = instance_of(shapes)
         if instance is not None:
             args = ({known_args})
         elif {is_ready}:
             args = ({ready_args})
         else:
-            return route.miss(key, family, {values})
+            return route.miss(key, {values})
         given = [{given}]
         mesh = {mesh}
         if mesh is None or {meshes_differ}:
-            return route.miss(key, family, {values})
+            return None
         try:
-            instance = instance or keep_instance(shapes, op._run_rule(args))
+            instance = instance or keep_instance(shapes, run_rule(args))
             problem = posed(direction, instance.constraints, instance.preferences, mesh, given)
             _, inputs, outputs = solve(problem, policy)
         except ShardingError as error:
@@ -107,7 +126,7 @@ def make(route, op, policy, direction, {input_names}{output_names}):
         result._outputs = tensors = new(Tensors)
         fields = tensors.__dict__
         [{output_fields}] = outputs
-        return route.remember(key, family, ({values}), result)
+        return result
     return miss
 """
 
@@ -142,7 +161,7 @@ def entry_maker(types: tuple[str, ...]) -> Callable[..., Entry]:
 @cache
 def miss_maker(
     types: tuple[str, ...], checked: tuple[str, ...], outputs: int
-) -> Callable[..., Entry]:
+) -> Callable[..., Miss]:
     """`types` may end in a mesh. `checked` are the arguments' types as the rule narrows them."""
     names = [f"a{at}" for at in range(len(checked))]
     ready = [*map(_ready, names, checked)]
@@ -189,7 +208,7 @@ def _mesh_text(tensors: dict[str, str], argument: str) -> tuple[str, Sequence[st
     tests = []
     for name, kind in tensors.items():
         if "[]" in kind:
-            tests.append(f"[t for t in {name} or () if {_OTHER_MESH.format('t')}]")
+            tests.append(f"is_elsewhere({name} or (), mesh)")
         else:
             tests.append(f"{name} and " * (kind == "Tensor?") + _OTHER_MESH.format(name))
     if argument:
@@ -203,7 +222,7 @@ def _listed(items: Sequence[str]) -> str:
     return "".join([f"{item}, " for item in items])
 
 
-def _maker(text: str) -> Callable[..., Entry]:
+def _maker(text: str) -> Callable[..., Any]:
     defined: dict[str, Any] = {}
     exec(text, GLOBALS, defined)
     return defined["make"]  # type: ignore[no-any-return]

@@ -13,11 +13,17 @@ from shardwise.engine.bind import keys
 from shardwise.engine.bind.declaration import Declaration, instances
 from shardwise.engine.dispatch.answer import answer
 from shardwise.engine.dispatch.call import checked_call
-from shardwise.engine.dispatch.entry import Entry, answers, entry_maker, miss_maker, shortcuts
+from shardwise.engine.dispatch.entry import (
+    Miss,
+    answers,
+    entry_maker,
+    miss_maker,
+    misses,
+    shortcuts,
+)
 from shardwise.engine.dispatch.result import Result
 from shardwise.engine.solve.policy import Policy
 from shardwise.errors import ShardingError
-from shardwise.memo import Memo
 from shardwise.mesh import Mesh
 
 __all__ = ["clear_caches"]
@@ -25,17 +31,12 @@ __all__ = ["clear_caches"]
 # What an entry takes after the op's arguments.
 NOTHING, MESH, OUTPUTS = "nothing", "mesh", "outputs"
 
-# Compiling costs about as much as binding and solving this many calls.
-_MISSES_PER_SHORTCUT = 12
 _SHORTCUTS_PER_FAMILY = 16
-
-_misses: Memo[int] = Memo(1 << 13)
-_misses_of = _misses.get
 
 
 def clear_caches() -> None:
     """Forget every remembered answer and bound rule. It frees memory, and changes no answer."""
-    for memo in answers, _misses, shortcuts, instances, spec._layouts, spec._keys:
+    for memo in answers, misses, shortcuts, instances, spec._layouts, spec._keys:
         memo.clear()
 
 
@@ -65,36 +66,30 @@ class Route:
             self._types += ("Mesh",)
         # A user's kernel might look at a size in ways that a trace would not notice.
         self._is_traceable = bool(op.kernel and op.kernel.module.startswith("shardwise.rules."))
-        miss: Entry = self.miss
+        miss: Miss = self.miss
         if op.kernel and extra is not OUTPUTS:
             make = miss_maker(self._types, op._signature.types, len(op.schema.outputs))
-            miss = make(self, op, policy, op._direction, *op._tensor_names, *op._output_names)
+            miss = make(
+                self, op, op._run_rule, policy, op._direction, *op._tensor_names, *op._output_names
+            )
         self.entry = entry_maker(self._types)(self, miss)
 
     def uncached(self, values: Sequence[Any]) -> Result[Any, Any]:
         return uncached(self._op, *self._split(values), self._policy)
 
-    def miss(self, key: object, family: object, *values: Any) -> Result[Any, Any]:
+    def miss(self, _key: object, *values: Any) -> Result[Any, Any] | None:
+        """The answer to a new call; None if the call is one that must not be remembered."""
         if not keys.is_plain(values):
-            return self.uncached(values)
+            return None
         op, (args, outputs, mesh) = self._op, self._split(values)
         try:
             call, instance = checked_call(op, args, outputs, mesh, self._policy), None
             if op.kernel:
                 shapes = op._instance_key(op, *args)
                 instance = instances.get(shapes) or instances.keep(shapes, op._run_rule(call.args))
-            result = answer(call, instance)
+            return answer(call, instance)
         except ShardingError as error:
             raise ShardingError(f"{op.name}: {error}") from None
-        return self.remember(key, family, values, result)
-
-    def remember(
-        self, key: object, family: object, values: Sequence[Any], result: Result[Any, Any]
-    ) -> Result[Any, Any]:
-        misses = _misses.keep(family, _misses_of(family, 0) + 1)
-        if misses % _MISSES_PER_SHORTCUT == 0 and self._is_traceable:
-            self._add_shortcut(family, values, result)
-        return answers.keep(key, result)
 
     def _split(self, values: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any] | None, Any]:
         if self._extra is NOTHING:
@@ -102,13 +97,11 @@ class Route:
         args, rest = values[: self._count], values[self._count :]
         return (args, None, rest[0]) if self._extra is MESH else (args, rest, None)
 
-    def _add_shortcut(
-        self, family: object, values: Sequence[Any], result: Result[Any, Any]
-    ) -> None:
+    def add_shortcut(self, family: object, values: Sequence[Any], result: Result[Any, Any]) -> None:
         from shardwise.engine.dispatch.shortcut import compile_shortcut
 
         known = shortcuts.get(family, ())
-        if len(known) < _SHORTCUTS_PER_FAMILY:
+        if self._is_traceable and len(known) < _SHORTCUTS_PER_FAMILY:
             varies = [kind == "IntArray" for kind in self._types]
             with suppress(TypeError):  # the rule does more with a size than a trace can follow
                 shortcuts.keep(family, (*known, compile_shortcut(result._call, values, varies)))

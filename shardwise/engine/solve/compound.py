@@ -69,13 +69,15 @@ def misfit(
 ) -> Claim | None:
     """The first factor whose cuts one of these axes cannot express, and what to try instead."""
     for axis in axes:
-        for position, factor in enumerate(axis):
+        position = -1
+        for factor in axis:
+            position += 1
             if factor not in sharding:
                 continue
             cuts, size = sharding[factor], factors[factor].size
             if size == 1:
                 return factor, ()
-            for major in axis[:position]:
+            for major in axis[:position] if position else ():
                 count = piece_count(sharding.get(major, ()), sizes)
                 if not _lets_through(factors[major].size, count, strides):
                     return factor, ()

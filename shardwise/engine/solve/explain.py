@@ -94,7 +94,7 @@ class Explanation:
         elif tensor.use == REPLICATED:
             yield "every device needs all of it"
         elif self._problem.direction == "reverse" and is_input:
-            yield "reverse inference starts from the outputs' target layouts only"
+            yield "reverse inference listens to the outputs only"
         else:
             for axis, cuts, needed in zip(tensor.axes, given.cuts, required.cuts):
                 if cuts != needed:

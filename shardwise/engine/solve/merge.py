@@ -14,23 +14,28 @@ _UNLIMITED = frozenset({FREE, "sum"})
 
 
 def merge(problem: Problem, policy: Policy) -> Sharding:
-    claims = (policy.claims or _claims)(problem)
+    claims = policy.claims(problem) if policy.claims else _claims(problem)
     sharding = _granted(claims, problem, policy)
-    while problem.constraints.compound_axes and sharding:
+    axes = problem.constraints.compound_axes
+    while axes and misfit(axes, problem.constraints.factors, sharding, problem.mesh._sizes, False):
         dropped = _line_up(problem, policy, sharding)
         if not dropped:
             break
         # A factor that was granted axes and then dropped may have kept them from another.
-        claims = [claim for claim in claims if claim[0] not in dropped]
+        claims = _without(claims, dropped)
         sharding = _granted(claims, problem, policy)
     preferences = problem.preferences
     if preferences is NO_PREFERENCES:
         return sharding
-    if preferences.runs and sharding and not _uses_mesh(problem, sharding):
+    if preferences.runs and sharding and _unused(problem, sharding):
         _move_to_leading_factors(problem, sharding)
     if preferences.relocates and problem.direction == "forward" and not policy.claims:
         _relocate(problem, sharding)
     return sharding
+
+
+def _without(claims: list[Claim], factors: list[int]) -> list[Claim]:
+    return [claim for claim in claims if claim[0] not in factors]
 
 
 def _claims(problem: Problem) -> list[Claim]:
@@ -49,30 +54,39 @@ def _claims(problem: Problem) -> list[Claim]:
                     else:
                         claims += shares(axis, cuts, constraints.factors, problem.mesh._sizes)
                 at += 1  # noqa: SIM113
-    if constraints.alike or problem.factor_priority:
-        return _by_factor_priority(claims, problem)
+    if constraints.alike:
+        claims = _on_alike(claims, constraints.alike)
+    if problem.factor_priority and not _agree(claims):
+        _sort_by_factor(claims, problem)
     return claims
 
 
-def _by_factor_priority(claims: list[Claim], problem: Problem) -> list[Claim]:
+def _on_alike(claims: list[Claim], alike: tuple[int, ...]) -> list[Claim]:
+    return [(each, cuts) for f, cuts in claims for each in (alike if f in alike else [f])]
+
+
+def _sort_by_factor(claims: list[Claim], problem: Problem) -> None:
     ranked, sizes = problem.factor_priority, problem.mesh._sizes
-    if alike := problem.constraints.alike:
-        claims = [(each, cuts) for f, cuts in claims for each in (alike if f in alike else [f])]
-    if not ranked or _agree(claims):
-        return claims
     finest_first = -1 if problem.preferences.stacks else 0
-    rank = dict(zip(ranked, range(len(ranked))))
-    claims.sort(
-        key=lambda c: (rank.get(c[0], len(ranked)), finest_first * piece_count(c[1], sizes))
-    )
-    return claims
+    rank, last = dict(zip(ranked, range(len(ranked)))), len(ranked)
+    claims.sort(key=lambda c: (rank.get(c[0], last), finest_first * piece_count(c[1], sizes)))
 
 
 def _agree(claims: list[Claim]) -> bool:
     """Whether no two claims conflict, so that their order does not matter."""
-    sharding = dict(claims)
-    cuts = sum(sharding.values(), ())
-    return len({*cuts}) == len(cuts) and len({*claims}) == len(sharding)
+    sharding: Sharding = {}
+    taken: Cuts = ()
+    for factor, cuts in claims:
+        if factor in sharding:
+            if cuts != sharding[factor]:
+                return False
+            continue
+        for cut in cuts:
+            if cut in taken:
+                return False
+        sharding[factor] = cuts
+        taken += cuts
+    return True
 
 
 def _granted(claims: list[Claim], problem: Problem, policy: Policy) -> Sharding:
@@ -143,8 +157,6 @@ def _line_up(problem: Problem, policy: Policy, sharding: Sharding) -> list[int]:
     constraints, sizes = problem.constraints, problem.mesh._sizes
     axes, factors = constraints.compound_axes, constraints.factors
     dropped: list[int] = []
-    if misfit(axes, factors, sharding, sizes, False) is None:
-        return dropped
     is_given_strides = any(is_strided(sum(spec.cuts, ())) for _, spec in problem.sources)
     for strides in (True, False) if policy.strides or is_given_strides else (False,):
         while found := misfit(axes, factors, sharding, sizes, strides):
@@ -161,9 +173,12 @@ def _line_up(problem: Problem, policy: Policy, sharding: Sharding) -> list[int]:
     return dropped
 
 
-def _uses_mesh(problem: Problem, sharding: Sharding) -> bool:
-    """Whether each mesh axis shards some factor."""
-    return {*sum(sharding.values(), ())}.issuperset(problem.mesh._sizes)
+def _unused(problem: Problem, sharding: Sharding) -> list[str]:
+    """The mesh axes that shard no factor."""
+    used: Cuts = ()
+    for cuts in sharding.values():
+        used += cuts
+    return [name for name in problem.mesh._sizes if name not in used]
 
 
 def _move_to_leading_factors(problem: Problem, sharding: Sharding) -> None:
@@ -196,10 +211,9 @@ def _until_unsharded(given: list[Cuts]) -> list[str]:
 
 def _relocate(problem: Problem, sharding: Sharding) -> None:
     """Moving a mesh axis to another tensor axis is an all-to-all, which beats gathering."""
-    constraints, kept = problem.constraints, sum(sharding.values(), ())
-    for name, count in problem.mesh._sizes.items():
-        if name in kept:
-            continue
+    constraints = problem.constraints
+    for name in _unused(problem, sharding):
+        count = problem.mesh._sizes[name]
         holders = [name in sum(spec._key[1].cuts, ()) for _, spec in problem.sources]
         if all(holders) or not any(holders):
             continue

@@ -17,8 +17,6 @@ __all__: list[str] = []
 # The factors' cuts, the inputs' required specs, and the outputs' specs.
 Solution = tuple[Sharding, list[TensorSpec], list[TensorSpec]]
 
-_UNCUT: tuple[Cuts] = ((),)
-
 
 def solve(problem: Problem, policy: Policy) -> Solution:
     if policy.narrow:
@@ -32,7 +30,7 @@ def solve(problem: Problem, policy: Policy) -> Solution:
 
     kept: dict[int, Pending] = {}  # by input
     passed: Kinds = {}
-    for _, spec in problem.operands:
+    for _, spec in problem.operands if problem.linearity else ():
         if spec._key[1].pending and policy.carries:
             carriers, passed = carried(problem, sharding)
             kept = dict.fromkeys(carriers, _pending(passed, mesh))
@@ -46,10 +44,11 @@ def solve(problem: Problem, policy: Policy) -> Solution:
         if output.plus is not None:
             kept[output.plus] = pending
         if output.axes is not axes:
-            axes, cuts = output.axes, ()
+            axes, found = output.axes, []
             for dim in axes:
-                cuts += (cuts_by_axis[dim],) if dim in cuts_by_axis else _UNCUT
-        own = _UNCUT * len(axes) if output.sliced else cuts
+                found.append(cuts_by_axis.get(dim, ()))
+            cuts = tuple(found)
+        own = ((),) * len(axes) if output.sliced else cuts
         outputs.append(trusted_spec(mesh, output.shape, own, pending, output.dtype))
 
     required: list[TensorSpec] = []
@@ -58,9 +57,10 @@ def solve(problem: Problem, policy: Policy) -> Solution:
         if use is READ or use is UNREAD:
             shape, layout = spec._key
             if tensor.axes is not axes:
-                axes, cuts = tensor.axes, ()
+                axes, found = tensor.axes, []
                 for dim in axes:
-                    cuts += (cuts_by_axis[dim],) if dim in cuts_by_axis else _UNCUT
+                    found.append(cuts_by_axis.get(dim, ()))
+                cuts = tuple(found)
             pending = kept.get(len(required), ()) if kept else ()
             if use is UNREAD and policy.carries and problem.direction != "reverse":
                 pending = _unsharded(layout.pending, cuts)
