@@ -117,7 +117,11 @@ class Call {
   SpmdInfo InferGradients(const Names& inputs) {
     std::vector<Given> measured;
     for (const Given& tensor : call_.tensors) {
-      if (tensor.pattern) measured.push_back(tensor);
+      // Of an output and its gradient, the first tells the sizes and the other is held to them.
+      const bool is_told = Any(measured, [&](const Given& other) {
+        return other.pattern == tensor.pattern && other.item == tensor.item;
+      });
+      if (tensor.pattern && !is_told) measured.push_back(tensor);
     }
     std::vector<const Pattern*> wanted, seeded;
     for (const std::string& name : inputs) wanted.push_back(Find(notation_.inputs, name));
