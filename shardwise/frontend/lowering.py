@@ -160,8 +160,8 @@ class _Lowering:
             updates[changed] = results[0]
         if call.changes - {changed}:
             raise _hidden_change(call)
-        with self._expanding(call):
-            for name, tensor in updates.items():
+        for name, tensor in updates.items():
+            with self._expanding(call):
                 cell = self._cells[call.arguments[name].name]
                 if not with_gradients and cell.read().has_gradient:
                     # The value changes behind autograd's back, and the gradient passes as before.

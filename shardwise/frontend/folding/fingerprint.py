@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Container, Hashable, Mapping
 from enum import Enum
 from functools import partial
@@ -11,7 +12,7 @@ from typing import Any
 import torch
 from torch._subclasses import FakeTensor
 
-_PLAIN = (type(None), bool, int, str, bytes, range, torch.dtype, torch.device)
+_PLAIN = {type(None), bool, int, str, bytes, range, torch.dtype, torch.device}
 _UNCHANGING = (type, Enum, BuiltinFunctionType, ModuleType)
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -39,6 +40,8 @@ class Fingerprinter:
         kind = type(value)
         if kind in _PLAIN:
             return kind, value
+        if (kind is dict or kind is OrderedDict) and not value:  # as most of a module's tables are
+            return kind
         if kind is float:
             return repr(value)
         if kind in _SYMBOLIC:

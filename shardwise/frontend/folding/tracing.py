@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
+from unittest.mock import patch
 
 import torch
+import torch.fx.config
 
 from shardwise.frontend.aten.table import CHECKS
 from shardwise.frontend.exported import described
@@ -37,7 +39,8 @@ class MarkedExport:
         self._order = {name: at for at, (name, _) in enumerate(state)}
         self._hidden = list(_hidden_sources(layers))
         recorder = Recorder(model, layers)
-        with torch.enable_grad(), recorder.installed():
+        no_stacks = patch.object(torch.fx.config, "do_not_emit_stack_traces", True, create=True)
+        with torch.enable_grad(), no_stacks, recorder.installed():
             self.exported = export(model, (), inputs, type(model).__name__, dynamic_shapes)
         self._visits = recorder.visits
         _check_no_weight_is_a_constant(layers, self.exported.constants.values())
