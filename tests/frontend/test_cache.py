@@ -105,6 +105,21 @@ def test_a_branch_on_a_size_gets_an_entry_for_each_side(tmp_path, folder, traces
         assert contents(graph) == contents(from_config(path, batch=1, seq=seq))
 
 
+@pytest.mark.parametrize(("first", "second"), [((2, 5), (3, 7)), ((1, 1), (1, 1))])
+def test_a_model_that_is_traced_in_full_is_kept_too(tmp_path, traces, caplog, first, second):
+    """Its layers make a tensor from a number, which keeps them from being replayed."""
+    config = transformers.GPTNeoConfig(
+        hidden_size=8, num_heads=2, num_layers=2, attention_types=[[["global"], 2]]
+    )
+    path, sizes = saved(config, tmp_path / "config.json"), {"batch": second[0], "seq": second[1]}
+    with caplog.at_level("INFO", "shardwise.frontend"):
+        from_config(path, batch=first[0], seq=first[1], cache=True)
+    assert "is traced in full" in caplog.text
+    hit = from_config(path, **sizes, cache=True)
+    assert len(traces) == 1
+    assert contents(hit) == contents(from_config(path, **sizes))
+
+
 def test_sizes_that_the_model_refuses_are_refused_with_traces_at_hand(traces):
     config = transformers.BertConfig(**small_config("bert").to_dict() | {"num_hidden_layers": 1})
     config.max_position_embeddings = 12

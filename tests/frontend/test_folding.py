@@ -8,7 +8,7 @@ pytest.importorskip("transformers")
 from torch import nn  # noqa: E402
 
 from shardwise.frontend import from_module  # noqa: E402
-from shardwise.frontend.folding.folded import Replay  # noqa: E402
+from shardwise.frontend.folding.folded import Folded, Replay  # noqa: E402
 from shardwise.frontend.huggingface import build_model, example_inputs  # noqa: E402
 from shardwise.frontend.symbolic.tracing import Example, trace_fixed  # noqa: E402
 from tests.frontend.models import contents, deep_config  # noqa: E402
@@ -24,7 +24,8 @@ def repeated_modules(make):
     folded, graph = trace_fixed(example(), example)
     model, inputs = example()
     assert contents(graph) == contents(from_module(model, (), inputs))
-    return [step.module for step in folded.steps if isinstance(step, Replay)]
+    steps = folded.steps if isinstance(folded, Folded) else ()
+    return [step.module for step in steps if isinstance(step, Replay)]
 
 
 @pytest.mark.parametrize(

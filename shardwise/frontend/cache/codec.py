@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from shardwise.frontend.folding.folded import Folded, Replay, Span
-from shardwise.frontend.program import Block, Call, Ref, Source, Symbol
+from shardwise.frontend.program import Block, Call, Program, Ref, Source, Symbol
 from shardwise.frontend.symbolic.sizes import Domain, Expression
 from shardwise.frontend.symbolic.trace import Trace
 
@@ -17,6 +17,7 @@ _RECORDS = (
     Domain,
     Expression,
     Folded,
+    Program,
     Ref,
     Replay,
     Source,

@@ -30,8 +30,15 @@ _INLINE_CONSTANT = "lifted_tensor_"  # starts export's name for a `torch.tensor(
 class MarkedExport:
     """The export of a model's distinct layers and of all around them. It spoils the model."""
 
-    def __init__(self, model: Any, inputs: Mapping[str, Any], dynamic_shapes: Any = None) -> None:
-        layers = find_layers(model)
+    def __init__(
+        self,
+        model: Any,
+        inputs: Mapping[str, Any],
+        dynamic_shapes: Any = None,
+        *,
+        folds: bool = True,
+    ) -> None:
+        layers = find_layers(model) if folds else []
         state = (
             *model.named_parameters(remove_duplicate=False),
             *model.named_buffers(remove_duplicate=False),

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from shardwise.frontend.folding.folded import Folded, unfold
 from shardwise.frontend.lowering import lower
-from shardwise.frontend.program import Call
+from shardwise.frontend.program import Call, Program
 from shardwise.frontend.symbolic.sizes import Expression, Sizes
 from shardwise.graph.graph import Graph
 from shardwise.graph.own_ops import RegistryLike
@@ -23,13 +23,15 @@ _NO_END = 2**63 - 1
 class Trace(NamedTuple):
     name: str
     tp_plan: Mapping[str, str]
-    program: Folded  # with an `Expression` wherever a number depends on the sizes
+    program: Folded | Program  # with an `Expression` wherever a number depends on the sizes
     has_symbols: bool = False
 
     def graph(self, sizes: Sizes, registry: RegistryLike | None = None) -> Graph:
         """The graph at sizes that pass the guards of the trace."""
-        program = _substituted(self.program, sizes) if self.has_symbols else self.program
-        graph = lower(unfold(program), self.name, registry)[0]
+        program = self.program
+        if isinstance(program, Folded):
+            program = unfold(_substituted(program, sizes) if self.has_symbols else program)
+        graph = lower(program, self.name, registry)[0]
         graph.metadata["tp_plan"] = dict(self.tp_plan)
         return graph
 

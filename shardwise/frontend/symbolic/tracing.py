@@ -19,6 +19,7 @@ from shardwise.frontend.folding.folded import Folded, Replay, Span, unfold
 from shardwise.frontend.folding.tracing import MarkedExport, check_numbering
 from shardwise.frontend.lowering import lower
 from shardwise.frontend.modules import export
+from shardwise.frontend.program import Program
 from shardwise.frontend.symbolic.guards import SizeReader
 from shardwise.frontend.symbolic.sizes import Expression, Sizes, fixed
 from shardwise.frontend.symbolic.trace import Trace
@@ -37,7 +38,7 @@ class Example(NamedTuple):
     inputs: Mapping[str, Any]
 
 
-def trace_fixed(example: Example, rebuild: Callable[[], Example]) -> tuple[Folded, Graph]:
+def trace_fixed(example: Example, rebuild: Callable[[], Example]) -> tuple[Folded | Program, Graph]:
     name = type(example.model).__name__
     try:
         marked = MarkedExport(*example)
@@ -52,8 +53,7 @@ def trace_fixed(example: Example, rebuild: Callable[[], Example]) -> tuple[Folde
     model, inputs = rebuild()
     with torch.enable_grad():
         program = read_exported(export(model, (), inputs, name))
-    folded = Folded(program.sources, program.calls, program.outputs, program.updates)
-    return folded, lower(program, name)[0]
+    return program, lower(program, name)[0]
 
 
 def generalised(
@@ -67,13 +67,13 @@ def generalised(
 
     `axes` names the sizes of each input. The result is known to give `graph` at `sizes`.
     """
-    steps = [step for step in trace.program.steps if not isinstance(step, Replay)]
-    traced = sum(len(step.calls) if isinstance(step, Span) else 1 for step in steps)
+    traced = _traced_calls(trace.program)
     if traced > MAX_SYMBOLIC_CALLS:
         _log.info("%s is kept at fixed sizes: it makes %d distinct calls", trace.name, traced)
     elif max(sizes.values()) > 1:
         try:
-            program, guards = _trace_symbolic(rebuild(), axes, sizes)
+            folds = isinstance(trace.program, Folded)
+            program, guards = _trace_symbolic(rebuild(), axes, sizes, folds)
             symbolic = trace._replace(program=program, has_symbols=True)
             if all(guard.at(sizes) for guard in guards) and _equal(symbolic.graph(sizes), graph):
                 return symbolic, guards
@@ -83,14 +83,21 @@ def generalised(
     return trace, fixed(sizes)
 
 
+def _traced_calls(program: Folded | Program) -> int:
+    if isinstance(program, Program):
+        return len(program.calls)
+    steps = [step for step in program.steps if not isinstance(step, Replay)]
+    return sum(len(step.calls) if isinstance(step, Span) else 1 for step in steps)
+
+
 def _trace_symbolic(
-    example: Example, axes: Mapping[str, Mapping[int, str]], sizes: Sizes
+    example: Example, axes: Mapping[str, Mapping[int, str]], sizes: Sizes, folds: bool
 ) -> tuple[Folded, tuple[Expression, ...]]:
     # Export never leaves a size of 1 open.
     axes = {key: {at: name for at, name in axes[key].items() if sizes[name] > 1} for key in axes}
     dynamic = {key: dict.fromkeys(own, torch.export.Dim.AUTO) for key, own in axes.items()}
     with _silence():
-        marked = MarkedExport(*example, dynamic)
+        marked = MarkedExport(*example, dynamic, folds=folds)
     reader = SizeReader(marked.exported, axes, sizes)
     folded = marked.folded(read_exported(marked.exported, reader.number))
     return folded, reader.guards(folded)
