@@ -53,7 +53,7 @@ class _PlanFunction(torch.autograd.Function):  # type: ignore[misc]
         given: dict[str, TensorSpec] = {}  # how each source comes, which the plan need not want
         held: dict[str, Any] = {}
         for name, source in zip(run.sources, sources):
-            shard, given[name] = communicator.unwrap(source.detach())
+            shard, given[name] = communicator.values(source)
             held[name] = communicator.move(shard, given[name], plan.specs[name])
         held |= {name: held[name].clone() for name in plan.updates}  # these are about to change
         run.execution.forward(held, for_backward=run.for_backward)

@@ -64,6 +64,12 @@ class Communicator:
             raise ShardingError(f"a DTensor is on the mesh {spec.mesh}, but not on {self.mesh}")
         return tensor.to_local(), spec
 
+    def values(self, tensor: Tensor) -> tuple[Tensor, TensorSpec]:
+        """As `unwrap`, outside autograd. A DTensor cannot be detached in inference mode."""
+        with torch.no_grad():
+            shard, spec = self.unwrap(tensor)
+        return shard.detach(), spec
+
     def wrap(self, shard: Tensor, spec: TensorSpec) -> DTensor:
         strides = torch.empty(spec.shape, device="meta").stride()
         return DTensor.from_local(

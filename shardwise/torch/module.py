@@ -96,8 +96,13 @@ def parallelize(
             raise TypeError(f"parallelize: expected a {wanted}, but got a {type(given).__name__}")
     if any(isinstance(tensor, DTensor) for tensor in (*module.parameters(), *module.buffers())):
         raise ShardingError("parallelize: the module holds DTensors already; give a plain one")
+    if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
+        raise ShardingError("parallelize: the module holds TorchScript; give it before scripting")
     if "forward" in vars(module):
-        raise ShardingError("parallelize: the module's forward is replaced; define it in its class")
+        raise ShardingError(
+            "parallelize: the module's forward is replaced; define it in its class, and call "
+            "torch.compile after parallelize"
+        )
     args, kwargs = _as_call(example_inputs)
     communicator = Communicator(
         mesh if isinstance(mesh, DeviceMesh) else device_mesh_for(mesh, module)

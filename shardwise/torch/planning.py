@@ -21,6 +21,7 @@ from shardwise.torch.seeding import mixed
 from shardwise.torch.tracing.capture import Capture, capture
 from shardwise.torch.tracing.effects import Effects
 from shardwise.torch.tracing.guard import Guard
+from shardwise.torch.tracing.markers import KEPT
 
 __all__: list[str] = []
 
@@ -77,6 +78,11 @@ def plan_call(
             raise ShardingError(f"{warning.message}; detach its inputs if that is what you want")
     strict = _nodes_from(_WITHOUT_NEGATIVE_INDICES, traced.program, imported.graph)
     executor = Executor(plan, communicator, traced.recorder.python_calls, strict)
+    if traced.recorder.rewinds_generator and executor.is_random:
+        raise ShardingError(
+            f"{imported.graph.name} sets the state of PyTorch's generator as it runs, which a plan "
+            "cannot follow; draw the numbers once and use them twice"
+        )
     constants = {
         name: tensor.to(communicator.device)
         for name, tensor in imported.exported.constants.items()
@@ -105,7 +111,8 @@ def described(plan: Plan) -> list[str]:
 
 def _check_can_run(traced: Capture, guard: Guard, train: bool) -> None:
     name = traced.imported.graph.name
-    if changed := [guard.names.get(source, source) for source in traced.imported.updates]:
+    sources = [source for source in traced.imported.updates if not source.startswith(KEPT)]
+    if changed := [guard.names.get(source, source) for source in sources]:
         raise ShardingError(
             f"{name} changes {', '.join(changed)} in place, which a parallel module does only to "
             "buffers; change a clone instead, or make it a buffer"

@@ -1,13 +1,13 @@
 """Runs a user's Python, such as an `autograd.Function`, as one step of a plan."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch._subclasses import FakeTensor
-from torch.autograd.graph import _engine_run_backward, saved_tensors_hooks
+from torch.autograd.graph import _engine_run_backward
 from torch.distributed.tensor import DTensor
 from torch.utils._pytree import tree_leaves
 
@@ -105,6 +105,12 @@ class LiveCall:
         return [leaf.grad for leaf in self._leaves]
 
 
-def own_saved_tensors() -> Any:
+@contextmanager
+def own_saved_tensors() -> Iterator[None]:
     """Hides what is saved for backward from the caller's hooks, such as a checkpoint's."""
-    return saved_tensors_hooks(Tensor.detach, lambda tensor: tensor)
+    autograd = torch._C._autograd
+    with ExitStack() as stack:
+        while hooks := autograd._top_saved_tensors_default_hooks(True):
+            autograd._pop_saved_tensors_default_hooks()
+            stack.callback(autograd._push_saved_tensors_default_hooks, *hooks)
+        yield

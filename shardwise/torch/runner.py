@@ -90,7 +90,7 @@ class Runner:
             executor, sources, seed, Accumulation(communicator, self.reduces)
         )
         for name, shard in updates.items():
-            held, spec = communicator.unwrap(state[name].detach())
+            held, spec = communicator.values(state[name])
             held.copy_(communicator.move(shard, executor.plan.specs[name], spec))
         if planned.effects:
             tensors = {label: _whole(x) for label, x in outputs.items() if label.startswith(KEPT)}

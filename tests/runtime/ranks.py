@@ -2,7 +2,7 @@
 
 import pickle
 from concurrent.futures import Future
-from functools import partial
+from functools import partial, wraps
 from importlib.util import find_spec
 from multiprocessing import Pipe
 from multiprocessing.connection import wait
@@ -33,6 +33,20 @@ def on_ranks(count, function, *args):
     answers = group.run(partial(function, *args))
     _groups[count] = group
     return answers
+
+
+def on_two_ranks(test):
+    """The body of the test runs on each rank."""
+
+    @wraps(test)
+    def run(**arguments):
+        on_ranks(2, _run_body, run, arguments)
+
+    return run
+
+
+def _run_body(test, arguments):
+    test.__wrapped__(**arguments)
 
 
 def dismiss_ranks():

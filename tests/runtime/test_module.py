@@ -4,7 +4,7 @@ from copy import deepcopy
 
 import pytest
 
-from shardwise import Mesh, ShardingError
+from shardwise import ShardingError
 
 torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
@@ -15,23 +15,14 @@ from shardwise.exchange.dtensor import to_mesh  # noqa: E402
 from shardwise.plan import Layout  # noqa: E402
 from shardwise.torch import ParallelModule, observe, parallelize  # noqa: E402
 from tests.runtime.ranks import assert_close, gradients, on_ranks, whole  # noqa: E402
-
-DP, TP = Mesh(dp=2), Mesh(tp=2)
-COLUMNS_THEN_ROWS = Layout(parameters={"0.weight": ["tp", None], "2.weight": [None, "tp"]})
-STRIDED = Layout(parameters={"0.weight": [[3, "tp"], None]})
-
-
-def mlp(between=None):
-    torch.manual_seed(0)
-    return nn.Sequential(nn.Linear(4, 6), between or nn.GELU(), nn.Linear(6, 3))
-
-
-def assert_same_step(parallel, model, x):
-    outputs = [module(x) for module in (parallel, model)]
-    for output in outputs:
-        output.square().sum().backward()
-    assert_close({"output": outputs[0]}, {"output": outputs[1]})
-    assert_close(gradients(parallel), gradients(model))
+from tests.runtime.twins import (  # noqa: E402
+    COLUMNS_THEN_ROWS,
+    DP,
+    STRIDED,
+    TP,
+    assert_same_step,
+    mlp,
+)
 
 
 def new_shapes_are_planned_and_gradients_accumulate():

@@ -36,6 +36,7 @@ _ELEMENTWISE = frozenset(
         "lift_fresh",
         "masked_fill",
         "masked_fill_",
+        "new_empty_strided",  # as autograd stores a gradient
         "ones_like",
         "scalar_tensor",
         "view",
@@ -46,6 +47,7 @@ _ELEMENTWISE = frozenset(
         "silu_backward",
     ]
 )
+_TAKING_SIZES = "view", "reshape", "expand", "broadcast_to", "unflatten", "new_empty_strided"
 _SIZE_READS = frozenset(
     {Tensor.size, Tensor.numel, Tensor.nelement, Tensor.stride, Tensor.__len__, torch.numel}
     | {Tensor.shape.__get__, Tensor.nbytes.__get__}
@@ -167,10 +169,11 @@ class _OpCheck(TorchDispatchMode):  # type: ignore[misc]
         self._shape, self.passed, self.is_random = shape, True, False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if func.namespace != "prim":
-            self.is_random |= may_be_random(str(func))
-            self.passed &= self._is_elementwise(func, args, result) and not self.is_random
+        with torch._C.DisableTorchFunction():  # the sizes read here are not the user's doing
+            result = func(*args, **(kwargs or {}))
+            if func.namespace != "prim":
+                self.is_random |= may_be_random(str(func))
+                self.passed &= self._is_elementwise(func, args, result) and not self.is_random
         return result
 
     def _is_elementwise(self, func: Any, args: Any, result: Any) -> bool:
@@ -178,10 +181,8 @@ class _OpCheck(TorchDispatchMode):  # type: ignore[misc]
         shapes = {x.shape for x in tree_leaves((args, result)) if isinstance(x, Tensor)}
         if name in ("index_put", "index_put_"):  # as in `grad[x < 0] = 0`
             masks, value = args[1:3]
-            is_fill = [getattr(mask, "dtype", None) for mask in masks] == [
-                torch.bool
-            ] and not value.ndim
-            return is_fill and shapes <= {self._shape, ()}
+            dtypes = [getattr(mask, "dtype", None) for mask in masks]
+            return dtypes == [torch.bool] and not value.ndim and shapes <= {self._shape, ()}
         if name in ("view", "expand"):
             return len(shapes) == 1
         is_pointwise = torch.Tag.pointwise in func.tags or name in _ELEMENTWISE
@@ -194,12 +195,6 @@ class _SizeCheck(TorchFunctionMode):  # type: ignore[misc]
     passed = True
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        takes_sizes = getattr(func, "__name__", "") in (
-            "view",
-            "reshape",
-            "expand",
-            "broadcast_to",
-            "unflatten",
-        )
+        takes_sizes = getattr(func, "__name__", "") in _TAKING_SIZES
         self.passed &= not (takes_sizes or func in _SIZE_READS or func is Tensor.__repr__)
         return func(*args, **(kwargs or {}))

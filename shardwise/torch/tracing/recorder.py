@@ -1,29 +1,29 @@
 """Sees every call of PyTorch's that a traced module makes, and marks those that an export loses."""
 
+import sys
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
 from torch._subclasses import FakeTensor
 from torch.autograd.function import _SingleLevelFunction
-from torch.autograd.graph import saved_tensors_hooks
 from torch.distributed.tensor import DTensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 from torch.utils.hooks import RemovableHandle
 
 from shardwise.errors import ShardingError
-from shardwise.frontend.eager import warn_of_checkpoint
+from shardwise.frontend.modules import summary
 from shardwise.torch.overrides import substituted
 from shardwise.torch.python_call import PythonCall
-from shardwise.torch.tracing import markers
+from shardwise.torch.tracing import markers, refusals
 from shardwise.torch.tracing.dry_run import Findings, dry_run, outside_the_trace
-from shardwise.torch.tracing.state import attributes_of, class_variables, is_library
+from shardwise.torch.tracing.state import attributes_of, class_variables
 from shardwise.torch.tracing.watch import Change, Watch
 
 __all__: list[str] = []
@@ -41,13 +41,6 @@ _VALUE_READS = frozenset(
         "__index__",
     ]
 )
-_REFUSED = {
-    Tensor.grad.__get__: "it reads .grad, which a trace lacks; pass the gradient as an input",
-    Tensor.retain_grad: "it calls retain_grad(); use register_hook on that tensor instead",
-    Tensor.backward: "it calls backward(); call that outside the module",
-    torch.autograd.backward: "it calls backward(); call that outside the module",
-}
-_ENTER_HOOKS = saved_tensors_hooks.__enter__
 
 
 class Recorder(TorchFunctionMode):  # type: ignore[misc]
@@ -65,6 +58,7 @@ class Recorder(TorchFunctionMode):  # type: ignore[misc]
         self.python_calls: list[PythonCall] = []
         self.deferred: list[Change] = []  # what to do after each run, on its real tensors
         self.leaves: dict[int, Tensor] = {id(traced): traced for _, traced in state.values()}
+        self.rewinds_generator = False
         self._watch, self._modules, self._device = watch, modules, device
         self._traced = {id(real): traced for real, traced in state.values()}
         self._state_names = {id(traced): name for name, (_, traced) in reversed([*state.items()])}
@@ -78,11 +72,11 @@ class Recorder(TorchFunctionMode):  # type: ignore[misc]
             stack.enter_context(
                 patch.object(_SingleLevelFunction, "apply", classmethod(partial(self._apply)))
             )
-            stack.enter_context(patch.object(saved_tensors_hooks, "__enter__", _enter_hooks))
+            stack.enter_context(refusals.refusing())
+            seed = partial(self._seed, torch.manual_seed)
+            rewind = partial(self._rewind, torch.set_rng_state)
             for owner in torch, torch.random:
-                stack.enter_context(
-                    patch.object(owner, "manual_seed", partial(self._seed, torch.manual_seed))
-                )
+                stack.enter_context(patch.multiple(owner, manual_seed=seed, set_rng_state=rewind))
             stack.enter_context(self)
             yield
 
@@ -91,11 +85,16 @@ class Recorder(TorchFunctionMode):  # type: ignore[misc]
             self.values_read.append(args[0])
             with outside_the_trace():
                 return func(*args, **(kwargs or {}))
-        if func in _REFUSED:
-            raise ShardingError(_REFUSED[func])
+        refusals.check_function(func)
         args, kwargs = substituted(self.traced, (args, kwargs or {}))
+        if args and (name := self._state_names.get(id(args[0]))):
+            refusals.check_stays_trainable(name, args[0], func, args[1:], kwargs)
+        if func == Tensor.grad_fn.__get__:
+            return refusals.guarded_node(func(*args), sys._getframe(1).f_globals["__name__"])
         if func is Tensor.register_hook:
             return self._register_hook(*args, **kwargs)
+        if func is torch.autograd.grad:
+            return self._grad(*args, **kwargs)
         if func is torch._assert_async:
             return self.deferred.append((func, *args, *kwargs.values()))
         result = func(*args, **kwargs)
@@ -106,6 +105,7 @@ class Recorder(TorchFunctionMode):  # type: ignore[misc]
         """What stands for a tensor in the trace."""
         if isinstance(tensor, FakeTensor):
             return tensor
+        refusals.check_not_transformed(tensor)
         if id(tensor) not in self._traced:
             if tensor.is_meta:
                 raise ShardingError(
@@ -148,7 +148,7 @@ class Recorder(TorchFunctionMode):  # type: ignore[misc]
         if self._is_dry_run or cls.__module__.startswith("torch._"):
             return apply(*args, **kwargs)
         if cls.__name__ == "BackwardHookFunction":
-            _refuse_backward_hook()
+            refusals.refuse_backward_hook()
         code = tuple(class_variables(cls, methods=True))
         args = tuple([self.traced(x) if isinstance(x, Tensor) else x for x in args])
         kwargs = {k: self.traced(x) if isinstance(x, Tensor) else x for k, x in kwargs.items()}
@@ -169,6 +169,18 @@ class Recorder(TorchFunctionMode):  # type: ignore[misc]
         for at, position in found.returned.items():
             made[at] = found.inputs[position].copy_(made[at])
         return tree_unflatten([made.pop(0) if isinstance(x, Tensor) else x for x in leaves], tree)
+
+    def _grad(self, *args: Any, **kwargs: Any) -> tuple[Tensor | None, ...]:
+        """Autograd's ops are traced like any others, but not the mode that they run in."""
+        if self.python_calls:
+            raise ShardingError(
+                "it calls torch.autograd.grad after an autograd.Function or a tensor's hook, "
+                "which that gradient would skip; take the gradient outside the module"
+            )
+        gradients: tuple[Tensor | None, ...] = torch.autograd.grad(*args, **kwargs)
+        if kwargs["create_graph"]:
+            return gradients
+        return tuple([None if x is None else x.detach() for x in gradients])
 
     def _register_hook(self, tensor: Tensor, hook: Callable[[Tensor], Any]) -> RemovableHandle:
         if not tensor.requires_grad:
@@ -201,6 +213,13 @@ class Recorder(TorchFunctionMode):  # type: ignore[misc]
         self._is_dry_run = True
         try:
             found = dry_run(call, code, self._modules)
+        except ShardingError:
+            raise
+        except Exception as error:  # the user's code may raise anything
+            raise ShardingError(
+                f"{name} fails on tensors without values ({summary(error)}); if it needs values, "
+                "make it a torch.library.custom_op with a fake kernel"
+            ) from error
         finally:
             self._is_dry_run = False
         if found.is_elementwise:  # which may depend on the state that it read
@@ -229,6 +248,10 @@ class Recorder(TorchFunctionMode):  # type: ignore[misc]
             raise ShardingError("it seeds PyTorch's generator; do that before you call the module")
         return manual_seed(seed)
 
+    def _rewind(self, set_rng_state: Callable[[Tensor], None], state: Tensor) -> None:
+        self.rewinds_generator |= not self._is_dry_run
+        set_rng_state(state)
+
 
 class _Hooked(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
@@ -246,23 +269,3 @@ def _run_hooks(hooks: Mapping[int, Any], grad: Tensor) -> Tensor:
         changed = hook(grad)
         grad = grad if changed is None else changed
     return grad
-
-
-def _enter_hooks(self: Any) -> None:
-    """A plan decides by itself what is saved for the backward pass."""
-    origin = getattr(self.pack_hook, "__module__", "torch")
-    if origin == "torch.utils.checkpoint":
-        warn_of_checkpoint()
-    elif not is_library(origin):
-        raise ShardingError(
-            "it uses saved_tensors_hooks, which would not see what the plan saves; put them "
-            "around the call of the parallel module"
-        )
-    _ENTER_HOOKS(self)
-
-
-def _refuse_backward_hook() -> NoReturn:
-    raise ShardingError(
-        "a submodule has a backward hook, which a plan does not run; call register_hook on the "
-        "submodule's output in a forward hook instead"
-    )

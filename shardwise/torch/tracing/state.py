@@ -29,6 +29,7 @@ from zlib import crc32
 
 import torch
 from torch import Tensor, nn
+from torch._subclasses import FakeTensorMode
 from torch.distributed.device_mesh import DeviceMesh
 
 __all__: list[str] = []
@@ -43,7 +44,15 @@ CONTAINERS = dict, list, set, deque
 _LIBRARIES = sys.stdlib_module_names | {"numpy", "shardwise", "torch", "transformers"}
 _PLAIN = frozenset({type(None), bool, int, str, bytes, torch.dtype, torch.device, torch.Size})
 # No result depends on what is inside these, and they lead to half of the program.
-_SEALED = BuiltinFunctionType, Enum, logging.Logger, io.IOBase, DeviceMesh, torch.Generator
+_SEALED = (
+    BuiltinFunctionType,
+    Enum,
+    logging.Logger,
+    io.IOBase,
+    DeviceMesh,
+    FakeTensorMode,
+    torch.Generator,
+)
 # A trace only names an operator. These hold caches, which tracing fills.
 _OPERATORS = torch._ops.OperatorBase, torch._ops.OpOverloadPacket, torch.library.CustomOpDef
 _METHODS = FunctionType, staticmethod, classmethod, property
@@ -155,6 +164,8 @@ def _opened(value: Any) -> tuple[Any, Iterable[Any]]:
         return value.__code__, _reached_by(value)
     if kind is MethodType:
         return kind, [value.__func__, value.__self__]
+    if kind is BuiltinFunctionType and isinstance(value.__self__, CONTAINERS):  # as `seen.append`
+        return value.__name__, [value.__self__]
     if kind is partial:
         return kind, [value.func, value.args, value.keywords]
     if kind in (staticmethod, classmethod, property):
