@@ -4,6 +4,7 @@ import pytest
 
 from shardwise import Mesh, ShardingError, ops, registry, reverse
 from shardwise.engine import Description, Op, Out, rule
+from shardwise.engine.notation import notation_op
 from shardwise.schema import Argument, Output, Schema
 from shardwise.sim.labels import labelled
 from tests.engine.calls import WITH_TENSORS, damaged, resized, valid_call, wanted_outputs
@@ -97,3 +98,9 @@ def test_a_rule_that_uses_a_tensor_without_describing_it(function):
     vector = Mesh(a=2).tensor([4])
     with pytest.raises(ShardingError, match="f: the rule uses bias, but gives it no axes"):
         Op(schema, "F", rule("F")(function))(vector, vector)
+
+
+def test_an_addend_with_a_reduced_factor():
+    schema = Schema("f", (Argument("x", "Tensor"), Argument("z", "Tensor")), (Output("out"),))
+    with pytest.raises(ShardingError, match=r"adds z to out .* a factor that is reduced"):
+        notation_op(schema, "m k, k -> m; sum k; plus z")(t("[2, 8@x]"), t("[8]"))

@@ -3,12 +3,22 @@
 from typing import Any
 
 from shardwise.cuts import Cuts
-from shardwise.engine.record.rule import IGNORED, READ, UNREAD, Axes, BoundOutput, shape_in
+from shardwise.engine.record.rule import (
+    IGNORED,
+    READ,
+    UNREAD,
+    Axes,
+    BoundInput,
+    BoundOutput,
+    factors_in,
+    shape_in,
+)
 from shardwise.engine.solve.compound import cuts_of
 from shardwise.engine.solve.merge import merge
 from shardwise.engine.solve.partials import Kinds, carried
 from shardwise.engine.solve.policy import Policy
 from shardwise.engine.solve.problem import Problem, Sharding
+from shardwise.errors import ShardingError
 from shardwise.mesh import Mesh
 from shardwise.spec import Pending, TensorSpec, trusted_spec
 
@@ -43,6 +53,8 @@ def solve(problem: Problem, policy: Policy) -> Solution:
         pending = _pending_of(output, problem, sharding, passed) if passed or output.reduces else ()
         if output.plus is not None:
             kept[output.plus] = pending
+            if pending:
+                _check_addend(constraints.inputs[output.plus], output, sharding)
         if output.axes is not axes:
             axes, found = output.axes, []
             for dim in axes:
@@ -83,6 +95,15 @@ def _pending_of(
     if not (kinds or passed) or output.never_partial:
         return ()
     return _pending(kinds | passed if passed else kinds, problem.mesh)
+
+
+def _check_addend(addend: BoundInput, output: BoundOutput, sharding: Sharding) -> None:
+    for factor in output.reduces:
+        if sharding.get(factor) and factor in factors_in(addend.axes):
+            raise ShardingError(
+                f"the rule adds {addend.name} to {output.name} after the reduction, but gives it "
+                "a factor that is reduced; remove `plus`, or give it only the output's factors"
+            )
 
 
 def _unsharded(pending: Pending, cuts: tuple[Cuts, ...]) -> Pending:
