@@ -104,18 +104,18 @@ class SymbolicModel:
 
         rebuild = partial(self._example, given)
         example = rebuild()
-        program, graph = trace_fixed(example, rebuild)
+        program, graph = trace_fixed(example, rebuild, self._registry)
         graph.metadata["tp_plan"] = tp_plan = building.tensor_parallel_plan(example.model)
         key = self._key if self._key and _is_keyed(example.model) and store.is_writable() else None
-        fixed = Trace(graph.name, dict(tp_plan), program)
         if key or not is_last:
             axes, defaults = self._open_sizes(example.model)
             sizes = {name: size or defaults[name] for name, size in given.items()}
+            fixed = Trace(graph.name, dict(tp_plan), program)
             trace, guards = generalised(fixed, graph, sizes, axes, rebuild)
             self._traces.append((Domain(guards, defaults), trace))
             if key:
                 store.keep(key, *self._traces[-1])
-        return graph if self._registry is None else fixed.graph({}, self._registry)
+        return graph
 
     def _example(self, given: _Given) -> Example:
         import torch

@@ -24,6 +24,7 @@ from shardwise.frontend.symbolic.guards import SizeReader
 from shardwise.frontend.symbolic.sizes import Expression, Sizes, fixed
 from shardwise.frontend.symbolic.trace import Trace
 from shardwise.graph.graph import Graph
+from shardwise.graph.own_ops import RegistryLike
 
 # A call takes several times as long to trace with symbols. This many take about ten seconds.
 MAX_SYMBOLIC_CALLS = 1200
@@ -38,7 +39,9 @@ class Example(NamedTuple):
     inputs: Mapping[str, Any]
 
 
-def trace_fixed(example: Example, rebuild: Callable[[], Example]) -> tuple[Folded | Program, Graph]:
+def trace_fixed(
+    example: Example, rebuild: Callable[[], Example], registry: RegistryLike | None = None
+) -> tuple[Folded | Program, Graph]:
     name = type(example.model).__name__
     try:
         marked = MarkedExport(*example)
@@ -49,11 +52,11 @@ def trace_fixed(example: Example, rebuild: Callable[[], Example]) -> tuple[Folde
     except Exception as error:  # the model's own code may raise anything
         _log.info("%s is traced in full: %s", name, error)
     else:
-        return folded, lower(program, name)[0]
+        return folded, lower(program, name, registry)[0]
     model, inputs = rebuild()
     with torch.enable_grad():
         program = read_exported(export(model, (), inputs, name))
-    return program, lower(program, name)[0]
+    return program, lower(program, name, registry)[0]
 
 
 def generalised(
@@ -75,7 +78,8 @@ def generalised(
             folds = isinstance(trace.program, Folded)
             program, guards = _trace_symbolic(rebuild(), axes, sizes, folds)
             symbolic = trace._replace(program=program, has_symbols=True)
-            if all(guard.at(sizes) for guard in guards) and _equal(symbolic.graph(sizes), graph):
+            holds = all(guard.at(sizes) for guard in guards)
+            if holds and _equal(symbolic.graph(sizes, graph._registry), graph):
                 return symbolic, guards
             _log.info("%s gives another graph with symbolic sizes", trace.name)
         except Exception as error:  # not every op or model can be traced with symbols
