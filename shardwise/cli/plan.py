@@ -12,7 +12,7 @@ from shardwise.errors import ShardingError
 from shardwise.files import STANDARD_OUTPUT, FilePath, show, write_atomically
 from shardwise.frontend.loading import HF_LAYOUT, default_batch, load_layout, load_model, model_kind
 from shardwise.graph.training import OPTIMIZER_STATES
-from shardwise.plan import Graph, Plan, make_plan
+from shardwise.plan import Graph, Plan, Planner, TrainingGraph
 from shardwise.plan.report import comparison, html_report, text_report
 from shardwise.plan.report.destinations import check_destinations, path_for
 from shardwise.plan.report.text import printable
@@ -105,18 +105,10 @@ def run(options: argparse.Namespace) -> int:
     if HF_LAYOUT in names:
         layouts[HF_LAYOUT] = load_layout(HF_LAYOUT, graph.metadata.get("tp_plan"))
     plans = []
+    planner = Planner(TrainingGraph(graph, train=options.train, optimizer=options.optimizer))
     for name, mesh in cases:
         with progress(f"planning on {mesh}"):
-            plans.append(
-                make_plan(
-                    graph,
-                    mesh,
-                    layouts[name],
-                    train=options.train,
-                    links=links[meshes.index(mesh)],
-                    optimizer=options.optimizer,
-                )
-            )
+            plans.append(planner.plan(mesh, layouts[name], links=links[meshes.index(mesh)]))
     labels = [str(name) for name, _ in cases] if len(names) > 1 else None
     answer = _answer(plans, labels, options.why, memory)
     for (name, mesh), plan in zip(cases, plans):

@@ -2,6 +2,6 @@
 
 from shardwise.graph.graph import Graph
 from shardwise.graph.nodes import Node, Value
-from shardwise.graph.training import TrainingGraph
+from shardwise.graph.training import SymbolicGraph, TrainingGraph
 
-__all__ = ["Graph", "Node", "TrainingGraph", "Value"]
+__all__ = ["Graph", "Node", "SymbolicGraph", "TrainingGraph", "Value"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cache, cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from shardwise.errors import ShardingError, did_you_mean
 from shardwise.graph.blocks import AddedRole, Block, Instance, TrainingNode, TrainingValue
@@ -19,38 +19,65 @@ from shardwise.graph.graph import Graph
 from shardwise.graph.operation import Operation, TensorType
 from shardwise.graph.runs import Run, States, sweep
 
-__all__ = ["TrainingGraph"]
+__all__ = ["SymbolicGraph", "TrainingGraph"]
 
 # How many tensors like each trainable parameter an optimizer keeps.
 OPTIMIZER_STATES = {"adamw": 2, "adam": 2, "momentum": 1, "sgd": 0}
 _SEVERAL = 2  # readers; counting further would only tell equal blocks apart
 
 
+@runtime_checkable
+class SymbolicGraph(Protocol):
+    """A model whose batch and sequence sizes are open, such as a `frontend.SymbolicModel`."""
+
+    def graph(self, *, batch: int | None = None, seq: int | None = None) -> Graph:
+        """The graph at these sizes. None asks for the default."""
+
+
 class TrainingGraph:
-    """A graph's step as `instances` of blocks, without the nodes that no result needs.
+    """A model's step as `instances` of blocks, without the nodes that no result needs.
 
     `runs` gives the block of each. Without `train` there is only the forward phase. With
     `fold=False` the whole step is one block. The graph must not change while this is in use.
+    `batch` and `seq` are for a model that leaves them open.
     """
 
-    @collector_paused()
     def __init__(
-        self, graph: Graph, *, train: bool = True, optimizer: str = "adamw", fold: bool = True
+        self,
+        model: Graph | SymbolicGraph,
+        *,
+        train: bool = True,
+        optimizer: str = "adamw",
+        fold: bool = True,
+        batch: int | None = None,
+        seq: int | None = None,
     ) -> None:
-        if not isinstance(graph, Graph):
-            raise TypeError(f"expected a Graph, but got {graph!r}")
         optimizer = str(optimizer).lower()
         if optimizer not in OPTIMIZER_STATES:
             raise ShardingError(
                 f"the optimizer is {optimizer!r}, but it must be one of "
                 f"{', '.join(OPTIMIZER_STATES)}.{did_you_mean(optimizer, OPTIMIZER_STATES)}"
             )
+        graph = _at_sizes(model, batch, seq)
         if not graph.outputs:
             raise ShardingError("the graph has no output; mark one with graph.output(value)")
         self.graph, self.train, self.optimizer = graph._renewed(), train, optimizer
-        self.instances, forward = folded(self.graph, find_blocks=fold)
-        self.runs = _Differentiation(self).run(forward)
+        self.batch, self.seq, self._model, self._folds = batch, seq, model, fold
+        with collector_paused():
+            self.instances, forward = folded(self.graph, find_blocks=fold)
+            self.runs = _Differentiation(self).run(forward)
         self._helpers: dict[tuple[str, TensorType], Operation] = {}
+
+    def at(self, *, batch: int | None = None, seq: int | None = None) -> "TrainingGraph":
+        """The same step at other sizes. One that is left out stays as it is."""
+        return TrainingGraph(
+            self._model,
+            train=self.train,
+            optimizer=self.optimizer,
+            fold=self._folds,
+            batch=self.batch if batch is None else batch,
+            seq=self.seq if seq is None else seq,
+        )
 
     def sum_of(self, tensor: TensorType) -> Operation:
         """The operation that adds two terms of a gradient."""
@@ -76,6 +103,19 @@ class TrainingGraph:
         if (op, tensor) not in self._helpers:
             self._helpers[op, tensor] = on_tensors(self.graph.op(op), tensor, tensor, second)
         return self._helpers[op, tensor]
+
+
+def _at_sizes(model: Graph | SymbolicGraph, batch: int | None, seq: int | None) -> Graph:
+    if isinstance(model, Graph):
+        if (batch, seq) != (None, None):
+            raise ShardingError(
+                f"the sizes of the graph {model.name!r} are fixed; to choose the batch and the "
+                "sequence length, give a SymbolicModel in its place"
+            )
+        return model
+    if not isinstance(model, SymbolicGraph) or not callable(model.graph):
+        raise TypeError(f"expected a Graph or a SymbolicModel, but got {model!r}")
+    return model.graph(batch=batch, seq=seq)
 
 
 class _Varying(NamedTuple):

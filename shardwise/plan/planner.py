@@ -29,6 +29,7 @@ from shardwise.resharding.cost import links_in_mesh_order
 __all__ = ["Planner", "make_plan"]
 
 _MESHES_REMEMBERED = 64
+_SIZES_REMEMBERED = 16
 
 
 @collector_paused()
@@ -58,6 +59,14 @@ class Planner:
         _check_type(training, TrainingGraph)
         self.training, self._coverages = training, Coverages(training)
         self._meshes: Memo[_OnMesh] = Memo(_MESHES_REMEMBERED)
+        self._resized: Memo[Planner] = Memo(_SIZES_REMEMBERED)
+
+    def at(self, *, batch: int | None = None, seq: int | None = None) -> "Planner":
+        """The planner at other sizes. The model is lowered and folded once for each."""
+        key = repr((batch, seq))  # 2.0 and True are refused, even after 2 and 1
+        return self._resized.get(key) or self._resized.keep(
+            key, Planner(self.training.at(batch=batch, seq=seq))
+        )
 
     @collector_paused()
     def evaluate(
@@ -140,7 +149,7 @@ class _OnMesh:
 
 def _check_type(given: object, kind: type) -> None:
     if not isinstance(given, kind):
-        raise TypeError(f"make_plan: expected a {kind.__name__}, but got {given!r}")
+        raise TypeError(f"the planner expected a {kind.__name__}, but got {given!r}")
 
 
 def _totals(runs: Sequence[Run[Scheduled]]) -> tuple[CollectiveTotal, ...]:

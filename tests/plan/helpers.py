@@ -1,9 +1,11 @@
 """Small graphs, and the comparison of a plan with one device."""
 
+from collections import Counter
+
 import pytest
 
 from shardwise import Mesh, dtypes
-from shardwise.plan import Graph, make_plan
+from shardwise.plan import Graph, Planner, TrainingGraph, make_plan
 
 
 def mlp(layers=1, *, batch=8, seq=8, width=16):
@@ -62,3 +64,23 @@ def assert_runs_as_on_one_device(plan, arrays=None, **options):
         for name in expected:
             np.testing.assert_allclose(actual[name], expected[name], 1e-7, 1e-9, err_msg=name)
     return together
+
+
+def assert_folding_agrees(graph, mesh, layout, train=True):
+    """Folded against unfolded in every field, and the evaluation against the plan's own lists."""
+    planner = Planner(TrainingGraph(graph, train=train))
+    plan, evaluation = planner.plan(mesh, layout), planner.evaluate(mesh, layout)
+    unfolded = TrainingGraph(graph, train=train, fold=False)
+    assert len(unfolded.instances) == 1
+    assert vars(plan) == vars(Planner(unfolded).plan(mesh, layout))
+
+    calls, sizes = Counter(), Counter()
+    for each in plan.collectives:
+        key = each.kind, each.phase, each.mesh_axes, each.payload
+        calls[key] += 1
+        sizes[key] += each.bytes
+    totals = {total[:4]: (total.calls, total.bytes) for total in evaluation.collectives}
+    assert totals == {key: (calls[key], sizes[key]) for key in calls}
+    assert evaluation.seconds == pytest.approx(sum(each.seconds for each in plan.collectives))
+    assert evaluation.memory == plan.memory._replace(timeline=())
+    return plan

@@ -1,37 +1,19 @@
 """Neither folding equal blocks nor evaluating without a plan ever changes an answer."""
 
+import gc
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
-from shardwise import Mesh
+from shardwise import Mesh, ShardingError
 from shardwise.plan import Graph, Layout, Planner, TrainingGraph, make_plan
-from tests.plan.helpers import assert_runs_as_on_one_device, linear, mlp
+from tests.plan.helpers import assert_folding_agrees, assert_runs_as_on_one_device, linear, mlp
 from tests.plan.stacks import random_stack
 
 SEEDS = range(60)
 MESH = Mesh(dp=2, tp=2)
 TENSOR_PARALLEL = {"*.up.weight": [None, "tp"], "*.down.weight": ["tp", None]}
-
-
-def assert_agrees(graph, mesh, layout, train=True):
-    """Folded against unfolded in every field, and the evaluation against the plan's own lists."""
-    planner = Planner(TrainingGraph(graph, train=train))
-    plan, evaluation = planner.plan(mesh, layout), planner.evaluate(mesh, layout)
-    unfolded = TrainingGraph(graph, train=train, fold=False)
-    assert len(unfolded.instances) == 1
-    assert vars(plan) == vars(Planner(unfolded).plan(mesh, layout))
-
-    calls, sizes = Counter(), Counter()
-    for each in plan.collectives:
-        key = each.kind, each.phase, each.mesh_axes, each.payload
-        calls[key] += 1
-        sizes[key] += each.bytes
-    totals = {total[:4]: (total.calls, total.bytes) for total in evaluation.collectives}
-    assert totals == {key: (calls[key], sizes[key]) for key in calls}
-    assert evaluation.seconds == pytest.approx(sum(each.seconds for each in plan.collectives))
-    assert evaluation.memory == plan.memory._replace(timeline=())
-    return plan
 
 
 def counts(training):
@@ -41,7 +23,7 @@ def counts(training):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_stack_gives_the_same_plan_folded_and_unfolded(seed):
-    assert_agrees(*random_stack(seed), train=seed % 5 > 0)
+    assert_folding_agrees(*random_stack(seed), train=seed % 5 > 0)
 
 
 def test_many_of_the_random_stacks_have_a_run_that_is_skipped():
@@ -62,7 +44,7 @@ def test_many_of_the_random_stacks_have_a_run_that_is_skipped():
 )
 def test_one_layer_may_have_a_layout_of_its_own(layer, sections):
     graph, usual = mlp(9), {"inputs": {"x": ["dp", "..."]}, "parameters": TENSOR_PARALLEL}
-    plan = assert_agrees(graph, MESH, Layout(**usual | sections(f"layers.{layer}")))
+    plan = assert_folding_agrees(graph, MESH, Layout(**usual | sections(f"layers.{layer}")))
     assert plan.collectives != make_plan(graph, MESH, Layout(**usual), train=True).collectives
 
 
@@ -98,7 +80,7 @@ def test_the_number_of_blocks_does_not_grow_with_depth(build):
     assert (len(deep.blocks), len(deep.runs)) == (len(shallow.blocks), len(shallow.runs))
     assert max(counts(deep)) >= 20
     layout = Layout(inputs={"*": ["dp", None]}, parameters=TENSOR_PARALLEL)
-    assert_runs_as_on_one_device(assert_agrees(shallow.graph, MESH, layout))
+    assert_runs_as_on_one_device(assert_folding_agrees(shallow.graph, MESH, layout))
 
 
 def test_a_planner_answers_as_a_new_one_would_whatever_it_was_asked_before():
@@ -131,3 +113,37 @@ def test_each_trainable_parameter_has_one_optimizer_node_after_its_gradient(opti
 
 def test_without_training_there_is_only_a_forward_phase():
     assert not any(block.backward for block in TrainingGraph(mlp(4), train=False).blocks)
+
+
+def test_a_model_with_open_sizes_is_planned_at_each_size_that_is_asked_for():
+    asked = []
+
+    def graph(*, batch, seq):
+        asked.append((batch, seq))
+        return mlp(5, batch=batch or 8, seq=seq or 8)
+
+    planner = Planner(TrainingGraph(SimpleNamespace(graph=graph), optimizer="sgd", seq=6))
+    layout = Layout(inputs={"x": ["dp", "..."]}, parameters=TENSOR_PARALLEL)
+    for batch in 1, 4, 1:
+        expected = make_plan(mlp(5, batch=batch, seq=6), MESH, layout, train=True, optimizer="sgd")
+        plan = planner.at(batch=batch).plan(MESH, layout)
+        assert (plan.steps, plan.memory) == (expected.steps, expected.memory)
+    assert asked == [(None, 6), (1, 6), (4, 6)]
+
+
+def test_sizes_are_refused_for_a_graph_that_has_its_own():
+    with pytest.raises(ShardingError, match=r"are fixed; .* give a SymbolicModel"):
+        Planner(TrainingGraph(mlp())).at(batch=2)
+    with pytest.raises(TypeError, match="expected a Graph or a SymbolicModel, but got <Plan"):
+        TrainingGraph(make_plan(mlp(), MESH))
+
+
+@pytest.mark.parametrize("is_enabled", [True, False])
+def test_planning_leaves_the_garbage_collector_as_it_was_even_on_an_error(is_enabled):
+    (gc.enable if is_enabled else gc.disable)()
+    try:
+        with pytest.raises(ShardingError):
+            make_plan(mlp(), MESH, Layout(inputs={"missing": ["dp"]}))
+        assert gc.isenabled() == is_enabled
+    finally:
+        gc.enable()

@@ -13,14 +13,14 @@ pytest.importorskip("transformers")
 import numpy as np  # noqa: E402
 
 from shardwise import Mesh  # noqa: E402
-from shardwise.frontend import from_config  # noqa: E402
+from shardwise.frontend import SymbolicModel, from_config  # noqa: E402
 from shardwise.frontend.huggingface import build_model, example_inputs  # noqa: E402
 from shardwise.frontend.modules import trace  # noqa: E402
 from shardwise.frontend.opaque import run_opaque  # noqa: E402
-from shardwise.plan import Layout, make_plan  # noqa: E402
+from shardwise.plan import Layout, Planner, TrainingGraph, make_plan  # noqa: E402
 from shardwise.sim.plans import simulate  # noqa: E402
-from tests.frontend.models import DENSE, llama_8b_config, small_config  # noqa: E402
-from tests.plan.helpers import assert_runs_as_on_one_device  # noqa: E402
+from tests.frontend.models import DENSE, deep_config, llama_8b_config, small_config  # noqa: E402
+from tests.plan.helpers import assert_folding_agrees, assert_runs_as_on_one_device  # noqa: E402
 
 MESH = Mesh(dp=2, tp=2)
 GIB = 2**30
@@ -205,3 +205,19 @@ def test_the_models_own_plan_gathers_the_logits_and_is_warned_of():
     (warning,) = plan.warnings
     assert (warning.kind, warning.module) == ("gathered_output", "lm_head")
     assert warning.bytes == 4 * 2048 * 128256 * 2
+
+
+@pytest.mark.parametrize("name", ["alternating windows", "dense then sparse"])
+def test_a_model_with_two_kinds_of_layer_folds_and_keeps_its_plan(name):
+    graph = from_config(deep_config(name), batch=4, seq=8, train=True)
+    stored = sum(len(block.forward) for block in TrainingGraph(graph).blocks)
+    assert stored < len(TrainingGraph(graph, fold=False).blocks[0].forward)
+    assert_folding_agrees(graph, MESH, Layout.load("fully-sharded-sequence-parallel"))
+
+
+def test_a_symbolic_model_gives_the_training_graph_of_an_import_at_those_sizes():
+    config, layout = small_config("llama"), Layout.load("tensor-parallel")
+    training = TrainingGraph(SymbolicModel(config, train=True), batch=4, seq=8).at(seq=12)
+    expected = make_plan(from_config(config, batch=4, seq=12, train=True), MESH, layout, train=True)
+    plan = Planner(training).plan(MESH, layout)
+    assert (plan.collectives, plan.memory) == (expected.collectives, expected.memory)
