@@ -58,7 +58,7 @@ class Transfer(NamedTuple):
     bytes: int
 
 
-class Step(NamedTuple):
+class Observation(NamedTuple):
     name: str
     tensors: Tensors
     dtypes: set[torch.dtype]
@@ -84,7 +84,7 @@ def run_alone(setup: Setup) -> Tensors:
     return _step(subject, setup.train, communicator)[0]
 
 
-def run_in_parallel(setup: Setup, mesh: Mesh) -> Step | None:
+def run_in_parallel(setup: Setup, mesh: Mesh) -> Observation | None:
     """The first rank's account of the step."""
     communicator = Communicator(to_mesh(mesh))
     _define_operators(setup)
@@ -95,7 +95,7 @@ def run_in_parallel(setup: Setup, mesh: Mesh) -> Step | None:
         return None
     predicted = [Transfer(c.phase, c.kind, c.mesh_axes, c.bytes) for c in subject.plan.collectives]
     types = {parameter.dtype for parameter in subject.parameters.values()}
-    return Step(subject.plan.graph.name, tensors, types, predicted, observed)
+    return Observation(subject.plan.graph.name, tensors, types, predicted, observed)
 
 
 def _define_operators(setup: Setup) -> None:
