@@ -89,6 +89,11 @@ def trusted_spec(
     return spec
 
 
+def pending_of(spec: TensorSpec) -> Pending:
+    """`spec.partial` as `trusted_spec` takes it."""
+    return spec._key[1].pending
+
+
 def has_empty_shard(spec: TensorSpec) -> bool:
     """Whether some device holds no element."""
     sizes = spec.mesh._sizes

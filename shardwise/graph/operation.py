@@ -74,6 +74,10 @@ class Operation:
         self.inputs: tuple[TensorType, ...] = tuple(flat(inputs.values()))
         self.outputs: tuple[TensorType, ...] = tuple(flat(outputs.values()))
         self.arguments = [key for key, slot in inputs.items() for _ in flat([slot])]
+        named = [argument.name for argument in op.schema.args] if op else []
+        self._without_tensors = [*map(attributes.get, named)]
+        slots = enumerate(map(self.input_form.get, named))
+        self._tensor_arguments = [(position, at) for position, at in slots if at is not None]
         self.is_elementwise = op is None and bool(attributes.get("elementwise"))
         self.has_rule = self.is_elementwise if op is None else not op.is_default
 
@@ -121,9 +125,10 @@ class Operation:
 
     def bound(self, specs: Sequence[TensorSpec]) -> list[Any]:
         """Every argument of the op, in order, with these specs as its tensors."""
-        assert self.op is not None
-        named = {**self.attributes, **filled(self.input_form, specs)}
-        return [named[argument.name] for argument in self.op.schema.args]
+        arguments = self._without_tensors.copy()
+        for position, at in self._tensor_arguments:
+            arguments[position] = specs[at] if type(at) is int else tuple([specs[i] for i in at])
+        return arguments
 
     def __repr__(self) -> str:
         return f"<Operation {self.name}>"

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from shardwise.graph.garbage import collector_paused
 from shardwise.graph.graph import Graph
@@ -153,14 +154,13 @@ def _check_type(given: object, kind: type) -> None:
 
 
 def _totals(runs: Sequence[Run[Scheduled]]) -> tuple[CollectiveTotal, ...]:
-    totals: dict[object, CollectiveTotal] = {}
+    totals: dict[Any, tuple[int, int, float]] = {}
     for positions, _, scheduled in runs:
+        count = len(positions)
         for fragment in scheduled.forward, scheduled.backward:
             for _, part, payload in fragment.transfers:
-                key = str(part.kind), fragment.phase, part.mesh_axes, payload
-                calls, size, seconds = totals[key][4:] if key in totals else (0, 0, 0.0)
-                count = len(positions)
-                totals[key] = CollectiveTotal(
-                    *key, calls + count, size + count * part.bytes, seconds + count * part.time
-                )
-    return tuple(sorted(totals.values()))
+                key = part.kind, fragment.phase, part.mesh_axes, payload
+                calls, size, seconds = totals.get(key, (0, 0, 0.0))
+                totals[key] = calls + count, size + count * part.bytes, seconds + count * part.time
+    rows = sorted([(str(kind), *key, *sums) for (kind, *key), sums in totals.items()])
+    return tuple(map(CollectiveTotal._make, rows))

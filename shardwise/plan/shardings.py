@@ -11,7 +11,7 @@ from shardwise import dtypes
 from shardwise.cuts import Cuts, is_strided, simplified
 from shardwise.graph.operation import TensorType
 from shardwise.mesh import Mesh
-from shardwise.spec import Pending, TensorSpec, trusted_spec
+from shardwise.spec import Pending, TensorSpec, pending_of, trusted_spec
 
 __all__: list[str] = []
 
@@ -35,7 +35,7 @@ class Shardings:
         return self.get(tensor, ((),) * len(tensor.shape))
 
     def of(self, spec: TensorSpec) -> Sharding:
-        return self.get(TensorType(spec.shape, spec.dtype), spec.cuts, tuple(spec.partial.items()))
+        return self.get(TensorType(spec.shape, spec.dtype), spec.cuts, pending_of(spec))
 
 
 class Sharding:
@@ -90,6 +90,8 @@ class Sharding:
         """Cut further wherever the other is and nothing conflicts."""
         if other.axes <= self.axes:
             return self
+        if self.type == other.type and not (self.axes or self.pending):
+            return other.resolved
         return self.with_cuts(_refined(self.cuts, other.cuts))
 
     def common(self, other: Sharding) -> Sharding:

@@ -19,7 +19,7 @@ class Link(NamedTuple):
 
 def links_in_mesh_order(mesh: Mesh, links: Mapping[str, Link] | None) -> tuple[Link, ...]:
     if links is None:
-        links = {}
+        return (_DEFAULT,) * len(mesh.names)
     if not isinstance(links, Mapping):
         raise TypeError(f"links is {links!r}, but it must be like {{'dp': Link(bandwidth=25e9)}}")
     for axis, link in links.items():

@@ -13,7 +13,7 @@ from shardwise.resharding.cost import Link, links_in_mesh_order, slowest
 from shardwise.resharding.direct import State, direct_step
 from shardwise.resharding.placements import Group, Placement, Placements, groups_of
 from shardwise.resharding.steps import Resharding, StepKind, make_step, volume
-from shardwise.spec import Pending, TensorSpec, commute, trusted_spec
+from shardwise.spec import Pending, TensorSpec, commute, pending_of, trusted_spec
 
 __all__ = ["reshard"]
 
@@ -49,7 +49,7 @@ def _remembered(
 ) -> Resharding:
     _check_same_tensor(source, target)
     mesh = source.mesh
-    links = dict(zip(mesh.names, in_order or links_in_mesh_order(mesh, None)))
+    links = dict(zip(mesh.names, in_order)) if in_order else None
     start, goal = _state(source), _state(target)
     if start == goal:
         return Resharding(source, target, ())
@@ -60,7 +60,7 @@ def _remembered(
     )
     if kind := direct_step(source, start, goal, moving):
         return Resharding(source, target, (make_step(kind, moving, source, target, links),))
-    moves = _Search(source, start, goal, moving, links).cheapest()
+    moves = _Search(source, start, goal, moving, links or dict.fromkeys(moving, Link())).cheapest()
     reached = moves[-1][2] if moves else start
     if added := tuple(axis for axis, kind in goal[1] if (axis, kind) not in reached[1]):
         moves.append((StepKind.MAKE_PARTIAL, added, goal))
@@ -92,7 +92,7 @@ def _state(spec: TensorSpec) -> State:
     """A layout without its mesh axes of size 1, which change nothing."""
     single = [axis for axis, size in spec.mesh.axes.items() if size == 1]
     if not single:
-        return spec.cuts, tuple(spec.partial.items())
+        return spec.cuts, pending_of(spec)
     placement = tuple(simplified(cut for cut in cuts if cut not in single) for cuts in spec.cuts)
     return placement, tuple(item for item in spec.partial.items() if item[0] not in single)
 

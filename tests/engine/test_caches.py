@@ -18,6 +18,11 @@ mesh = Mesh(dp=2, tp=4)
 t = mesh.parse
 
 
+@pytest.fixture(autouse=True)
+def compiled_misses(monkeypatch):
+    monkeypatch.setattr(route, "_MISSES_PER_COMPILE", 1)
+
+
 @pytest.fixture
 def eager_shortcuts(monkeypatch):
     monkeypatch.setitem(entry.GLOBALS, "MISSES_PER_SHORTCUT", 1)

@@ -61,7 +61,7 @@ GLOBALS.update(
 )
 
 _ENTRY = """
-def make(route, miss):
+def make(route):
     def entry({values}):
         try:
             key = (route, {key})
@@ -79,7 +79,7 @@ def make(route, miss):
                 if result is not None:
                     break
             else:
-                result = miss(key, {values})
+                result = route.on_miss(key, {values})
                 if result is None:
                     return logged(route.uncached(({values})))
                 if keep_misses(family, misses_of(family, 0) + 1) % MISSES_PER_SHORTCUT == 0:

@@ -31,6 +31,7 @@ __all__ = ["clear_caches"]
 # What an entry takes after the op's arguments.
 NOTHING, MESH, OUTPUTS = "nothing", "mesh", "outputs"
 
+_MISSES_PER_COMPILE = 100
 _SHORTCUTS_PER_FAMILY = 16
 
 
@@ -66,13 +67,20 @@ class Route:
             self._types += ("Mesh",)
         # A user's kernel might look at a size in ways that a trace would not notice.
         self._is_traceable = bool(op.kernel and op.kernel.module.startswith("shardwise.rules."))
-        miss: Miss = self.miss
-        if op.kernel and extra is not OUTPUTS:
-            make = miss_maker(self._types, op._signature.types, len(op.schema.outputs))
-            miss = make(
-                self, op, op._run_rule, policy, op._direction, *op._tensor_names, *op._output_names
-            )
-        self.entry = entry_maker(self._types)(self, miss)
+        self._miss_count = 0
+        self.on_miss: Miss = self._early_miss if op.kernel and extra is not OUTPUTS else self.miss
+        self.entry = entry_maker(self._types)(self)
+
+    def _early_miss(self, key: object, *values: Any) -> Result[Any, Any] | None:
+        """A plan asks most ops only a few times, which would not repay compiling their `miss`."""
+        self._miss_count += 1
+        if self._miss_count < _MISSES_PER_COMPILE:
+            return self.miss(key, *values)
+        op = self._op
+        make = miss_maker(self._types, op._signature.types, len(op.schema.outputs))
+        names = *op._tensor_names, *op._output_names
+        self.on_miss = make(self, op, op._run_rule, self._policy, op._direction, *names)
+        return self.on_miss(key, *values)
 
     def uncached(self, values: Sequence[Any]) -> Result[Any, Any]:
         return uncached(self._op, *self._split(values), self._policy)

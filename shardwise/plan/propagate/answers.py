@@ -9,7 +9,7 @@ from shardwise.errors import ShardingError
 from shardwise.graph.operation import POLICY, Operation, filled, flat
 from shardwise.plan.shardings import Sharding, Shardings
 from shardwise.resharding import Link, Step, make_step
-from shardwise.spec import TensorSpec
+from shardwise.spec import TensorSpec, pending_of
 
 __all__: list[str] = []
 
@@ -116,7 +116,7 @@ class Answers:
         # The graph may know a size or a dtype better than the rule does.
         return tuple(
             [
-                self._shardings.get(tensor, spec.cuts, tuple(spec.partial.items()))
+                self._shardings.get(tensor, spec.cuts, pending_of(spec))
                 for spec, tensor in zip(specs, operation.outputs, strict=True)
             ]
         )

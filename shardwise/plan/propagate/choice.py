@@ -58,7 +58,10 @@ class Chooser:
         given = tuple([operand.given for operand in operands])
         resolved = tuple([each.resolved for each in given])
         trials = [given] if resolved == given else [given, resolved]
-        if answer_to(operation, resolved).inputs != resolved:
+        plain = answer_to(operation, resolved)
+        if plain.inputs == resolved == given and _meets(plain.outputs, goals):
+            return plain
+        if plain.inputs != resolved:
             trials += [trial for start in trials for trial in self._by_priority(operation, start)]
         if resolved != given and any(goal and goal.discount < 1 for goal in goals):
             trials += _joining_a_sum(given)
@@ -71,10 +74,11 @@ class Chooser:
 
     def towards(self, operation: Operation, answer: Answer, goals: Goals) -> Given | None:
         """Inputs that give the outputs their goals; None if they have them, or none are known."""
-        resolved = tuple([each.resolved for each in answer.outputs])
-        pairs = zip(resolved, goals)
+        if _meets(answer.outputs, goals):
+            return None
+        pairs = zip([each.resolved for each in answer.outputs], goals)
         wanted = tuple([goal.sharding.refined(own) if goal else own for own, goal in pairs])
-        return None if wanted == resolved else self.answers.reverse(operation, answer, wanted)
+        return self.answers.reverse(operation, answer, wanted)
 
     def cheapest(
         self,
@@ -117,6 +121,14 @@ class Chooser:
                 ]
                 needed = self.answers.forward(operation, tuple(alone)).inputs
                 yield tuple([new.refined(old.without(taken)) for new, old in zip(needed, given)])
+
+
+def _meets(outputs: Given, goals: Goals) -> bool:
+    """Whether no goal asks for a cut that its output lacks."""
+    for output, goal in zip(outputs, goals):
+        if goal and goal.sharding.refined(output.resolved) is not output.resolved:
+            return False
+    return True
 
 
 def _ticks(steps: Sequence[Step]) -> int:

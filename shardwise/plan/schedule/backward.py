@@ -14,6 +14,8 @@ from shardwise.plan.shardings import Sharding
 
 __all__: list[str] = []
 
+_Targets = tuple[Sharding | None, ...]  # the target layout of each output that is needed
+
 
 class BackwardPhase:
     """What it has worked out holds for every layout on its chooser's mesh.
@@ -49,30 +51,32 @@ class BackwardPhase:
         return scheduled, builder.export()
 
     def choice(
-        self,
-        node: TrainingNode,
-        forward: Answer,
-        incoming: Given,
-        targets: tuple[Sharding | None, ...],
+        self, node: TrainingNode, forward: Answer, incoming: Given, targets: _Targets
     ) -> Answer:
-        """Take the gradients as they come, or resolve them, or run as the forward node ran."""
         key = node.operation, node.is_parameter, forward, incoming, targets
         answer = self._choices.get(key)
         if answer is None:
-            as_run = forward.inputs + forward.outputs
-            mirrored = tuple([as_run[at].resolved for at in node.mirrors])
-            given = list(mirrored)
-            for (at, _), layout in zip(node.incoming, incoming):
-                given[at] = layout
-            operands = [
-                Operand((own,) * reads, own, is_parameter)
-                for own, reads, is_parameter in zip(given, node.operation.reads, node.is_parameter)
-            ]
-            trials = [tuple(given), tuple([each.resolved for each in given]), mirrored]
-            goals = tuple([Goal(target, True) if target else None for target in targets])
-            answer = self.chooser.cheapest(node.operation, trials, operands, goals)
-            self._choices[key] = answer
+            answer = self._choices[key] = self._choice(node, forward, incoming, targets)
         return answer
+
+    def _choice(
+        self, node: TrainingNode, forward: Answer, incoming: Given, targets: _Targets
+    ) -> Answer:
+        """Take the gradients as they come, or resolve them, or run as the forward node ran."""
+        as_run = forward.inputs + forward.outputs
+        given = [as_run[at].resolved for at in node.mirrors]
+        mirrored = tuple(given)
+        for (at, _), layout in zip(node.incoming, incoming):
+            given[at] = layout
+        if tuple(given) == mirrored:
+            return self.chooser.answers.forward(node.operation, mirrored)
+        operands = [
+            Operand((own,) * reads, own, is_parameter)
+            for own, reads, is_parameter in zip(given, node.operation.reads, node.is_parameter)
+        ]
+        trials = [tuple(given), tuple([each.resolved for each in given]), mirrored]
+        goals = tuple([Goal(target, True) if target else None for target in targets])
+        return self.chooser.cheapest(node.operation, trials, operands, goals)
 
 
 class _Builder:
@@ -124,7 +128,7 @@ class _Builder:
                 tensor = self._zeros(value, as_run[node.mirrors[at]].resolved)
             gradients[at] = tensor
             incoming += (tensors[tensor][2],)
-        targets: tuple[Sharding | None, ...] = ()
+        targets: _Targets = ()
         for value in node.outgoing:
             targets += (None if value is None else next(iter(fragment.copies[value])).resolved,)
         answer = self._phase.choice(node, forward, incoming, targets)

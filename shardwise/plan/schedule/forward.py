@@ -1,6 +1,6 @@
 """Schedules a block's forward phase."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from shardwise.graph.blocks import TrainingNode
 from shardwise.graph.runs import States
@@ -13,7 +13,8 @@ from shardwise.plan.shardings import Sharding
 __all__: list[str] = []
 
 
-class Forward(NamedTuple):
+@dataclass(eq=False, slots=True)
+class Forward:
     solution: Solution
     fragment: Fragment
     # The annotated values that were made in another layout, with that tensor.

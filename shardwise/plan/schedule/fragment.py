@@ -192,10 +192,25 @@ class Fragment:
         """For each step, the tensors that no later step of the fragment reads."""
         return last_uses([step[:2] for step in self.steps], ())
 
+    @cached_property
+    def allocations(self) -> tuple[list[tuple[int, int, int]], list[tuple[int, int]]]:
+        """Each tensor that takes memory, with its step and bytes; each view, with its source."""
+        tensors, views = self.tensors, []
+        made = [(seed, 0, tensors[seed][2].bytes) for seed in self.results["seed"].values()]
+        for at, step in enumerate(self.steps):
+            written = step.writes
+            if type(step) is ComputeStep and step.operation.is_view:
+                views.append((written[0], step.reads[0]))
+                written = written[1:]
+            for tensor in written:
+                made.append((tensor, at, tensors[tensor][2].bytes))
+        return made, views
+
     def _send(self, collectives: Sequence[Step], made: int, payload: str) -> None:
         """Note the collectives of the step that is about to be added."""
         payload += "_gradient" * (self.tensors[made][1] == "gradient")
-        self.transfers += [Transfer(len(self.steps), each, payload) for each in collectives]
+        for each in collectives:
+            self.transfers.append(new_tuple(Transfer, (len(self.steps), each, payload)))
 
 
 class Scheduled(NamedTuple):

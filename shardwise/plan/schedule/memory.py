@@ -12,7 +12,7 @@ from typing import NamedTuple
 from shardwise.graph.blocks import Instance
 from shardwise.graph.runs import Run
 from shardwise.plan.figures import Memory
-from shardwise.plan.schedule.fragment import ComputeStep, Fragment, Scheduled, Shared
+from shardwise.plan.schedule.fragment import Fragment, Scheduled, Shared
 
 __all__: list[str] = []
 
@@ -84,29 +84,22 @@ class Lifetimes:
 
     def _changes(self) -> tuple[tuple[list[int], list[int]], tuple[list[int], list[int]]]:
         """The bytes taken before and freed after each step: by activations, and by all tensors."""
-        made: dict[int, tuple[int, int]] = {}  # the step and the bytes of each that has memory
+        ends = list(self._last_use)
+        made: list[tuple[int, int, int]] = []  # each tensor that has memory, its step and its bytes
         viewed: dict[int, int] = {}  # the tensor whose memory each view has
         gradients = []
         for fragment, _, start, tensors in self.stretches:
-            own = fragment.tensors
-            for seed in fragment.results["seed"].values():
-                made[tensors[seed]] = start, own[seed][2].bytes
-            for at, step in enumerate(fragment.steps, start):
-                written = step.writes
-                if type(step) is ComputeStep and step.operation.is_view:
-                    source = tensors[step.reads[0]]
-                    viewed[tensors[written[0]]], written = viewed.get(source, source), written[1:]
-                for tensor in written:
-                    made[tensors[tensor]] = at, own[tensor][2].bytes
+            allocations, views = fragment.allocations
+            made += [(tensors[tensor], start + at, size) for tensor, at, size in allocations]
+            for view, source in views:
+                view, source = tensors[view], viewed.get(tensors[source], tensors[source])
+                viewed[view], ends[source] = source, max(ends[source], ends[view])
             for value, tensor in fragment.results["gradient"].items():
                 if fragment.block.values[value].role == "parameter":
                     gradients.append(tensors[tensor])
-        ends = list(self._last_use)
-        for view, source in viewed.items():
-            ends[source] = max(ends[source], ends[view])
         finished = {viewed.get(tensor, tensor) for tensor in gradients}
         taken, freed, kept = ([0] * (self._count + 1) for _ in range(3))
-        for tensor, (at, size) in made.items():
+        for tensor, at, size in made:
             if tensor in finished:
                 kept[at] += size
             else:
@@ -126,11 +119,12 @@ class Lifetimes:
         """For each stretch: the bytes during its steps, and what each of its instances adds."""
         before = list(accumulate(map(sub, taken, freed), initial=0))
         during = list(map(add, before, taken))
-        for stretch in self.stretches:
-            if stretch.fragment.steps:
-                count, growth = len(stretch.instances), before[stretch.stop] - before[stretch.start]
+        for fragment, instances, start, _ in self.stretches:
+            if fragment.steps:
+                stop, count = start + len(fragment.steps), len(instances)
+                growth = before[stop] - before[start]
                 offsets = range(base, base + count * growth, growth) if growth else [base] * count
-                yield during[stretch.start : stretch.stop], offsets
+                yield during[start:stop], offsets
                 base = offsets[-1]
 
 
