@@ -1,7 +1,7 @@
 """Name patterns: `*` is any text, dots too, and `{a,b}` is either word."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from fnmatch import translate
 from functools import lru_cache
@@ -17,7 +17,7 @@ _MOST_SPELLINGS = 1000
 
 
 def matching(pattern: str, names: Iterable[str]) -> list[str]:
-    return NameList(names).matching(pattern)
+    return list(NameList(names).matching(pattern))
 
 
 class NameList:
@@ -27,13 +27,13 @@ class NameList:
         self.names = list(names)
         self._text = "\n".join(["", *self.names, ""])
 
-    def matching(self, pattern: str) -> list[str]:
+    def matching(self, pattern: str) -> Iterator[str]:
         spellings = _spellings(pattern)
         # `*.head` also means a `head` at the top.
         spellings += [spelling[2:] for spelling in spellings if spelling.startswith("*.")]
         # Most of a shipped layout is about other models, and compiling is the slow part.
         possible = tuple(filter(self._has_the_words_of, spellings))
-        return list(filter(_compiled(possible).match, self.names)) if possible else []
+        return filter(_compiled(possible).match, self.names) if possible else iter(())
 
     def _has_the_words_of(self, spelling: str) -> bool:
         return all(word in self._text for word in _WILDCARD.split(f"\n{spelling}\n"))

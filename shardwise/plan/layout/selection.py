@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
+from itertools import islice
 from typing import Literal, NamedTuple
 
 from shardwise import dtypes
@@ -80,9 +81,11 @@ class Selector:
                     yield from self._first_input(nodes)
 
     def _matching(self, section: str, pattern: str) -> list[str]:
+        limit = 1 if section == "when" else None  # of a condition, it only counts that it is met
         names = self._matches.get((section, pattern))
         if names is None:
-            names = self._matches.keep((section, pattern), self._names(section).matching(pattern))
+            found = self._names(section).matching(pattern)
+            names = self._matches.keep((section, pattern), list(islice(found, limit)))
         return names
 
     def _names_in(self, section: str) -> NameList:

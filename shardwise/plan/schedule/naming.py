@@ -21,7 +21,7 @@ __all__: list[str] = []
 _ABSENT, _GAP = -1, -2  # in an instance's list of names: None, and "" for an item of a list
 _Getter = Callable[[list[Any]], Any]
 _MODULE, _NAME = attrgetter("module"), attrgetter("name")
-_IN_PLACE_OF_A_MOVE = ("", (), itemgetter(0, 0), None, (), itemgetter(0, 0), None, None)
+_IN_PLACE_OF_A_MOVE = ("", len, None, len, None, None)
 
 
 class ForwardMove(NamedTuple):
@@ -97,9 +97,8 @@ class Listing:
         owners = [self._values[instance.names[value]] for value in template.owners]
         modules = template.places([*map(_MODULE, instance.nodes), *map(_MODULE, owners)])
         nodes = template.places([*map(_NAME, instance.nodes), *[""] * len(owners)])
-        ops, arguments, inputs, attributes, keys, outputs, results, unread = template.fields
-        read = map(dict, map(zip, arguments, map(call, inputs, repeat(names))))
-        written = map(dict, map(zip, keys, map(call, outputs, repeat(names))))
+        ops, inputs, attributes, outputs, results, unread = template.fields
+        read, written = map(call, inputs, repeat(names)), map(call, outputs, repeat(names))
         rows = zip(repeat(phase), modules, nodes, ops, read, attributes, written, results, unread)
         first = len(steps)
         steps += map(new_tuple, repeat(Compute), rows)
@@ -114,11 +113,8 @@ class Listing:
                 self._left_by.update({names[tensor]: owner for tensor in pending})
         for at, (kind, axes, _, _, size, _, seconds), payload in fragment.transfers:
             module, tensor = steps[first + at].module, names[fragment.steps[at].writes[0]]
-            self.collectives.append(
-                Collective(
-                    str(kind), phase, module, axes, size, seconds, tensor, first + at, payload
-                )
-            )
+            fields = str(kind), phase, module, axes, size, seconds, tensor, first + at, payload
+            self.collectives.append(new_tuple(Collective, fields))
 
     def _move(
         self,
@@ -185,10 +181,8 @@ class _Template:
         operation = step.operation
         return (
             operation.name,
-            tuple(operation.input_form),
             self._slots(operation.input_form, step.inputs),
             operation.attributes,
-            tuple(operation.output_form),
             self._slots(operation.output_form, step.outputs),
             answers.result(operation, step.answer),
             operation.unread,
@@ -204,7 +198,19 @@ class _Template:
             else:
                 tensor = None if at is None else tensors[at]
                 positions.append(_ABSENT if tensor is None else tensor)
-        return itemgetter(*positions, _ABSENT, _ABSENT)  # always a tuple; zip drops the rest
+        return _dict_getter(list(zip(form, positions)))
+
+
+def _dict_getter(slots: list[tuple[str, int]]) -> _Getter:
+    """Gives the item at each position by its key. A display is the quickest way to a dict."""
+    match slots:
+        case [(a, i)]:
+            return lambda items: {a: items[i]}
+        case [(a, i), (b, j)]:
+            return lambda items: {a: items[i], b: items[j]}
+        case [(a, i), (b, j), (c, k)]:
+            return lambda items: {a: items[i], b: items[j], c: items[k]}
+    return lambda items: {key: items[at] for key, at in slots}
 
 
 def _getter(positions: Sequence[int]) -> _Getter:
