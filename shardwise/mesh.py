@@ -10,7 +10,6 @@ from types import MappingProxyType
 from typing import Any
 
 from shardwise.errors import ShardingError, did_you_mean
-from shardwise.number_text import number_hint
 from shardwise.spec import DimsLike, PartialLike, TensorSpec
 
 __all__ = ["Mesh"]
@@ -50,6 +49,8 @@ class Mesh:
         for item in items or [""]:
             name, _, size = item.partition("=")
             if not re.fullmatch(r"\d+(_\d+)*", size) or len(size) > 30:
+                from shardwise.number_text import number_hint  # its patterns would slow start-up
+
                 hint = number_hint(text) or "write it like dp=2,tp=4"
                 raise ShardingError(f"cannot read the mesh {text!r}: {hint}")
             if name in sizes:

@@ -16,7 +16,6 @@ from shardwise.engine.bind.binding import (
 )
 from shardwise.engine.bind.forward import ForwardRule
 from shardwise.engine.bind.freeze import undescribed
-from shardwise.engine.bind.gradient import gradient_instance
 from shardwise.engine.bind.instance import Instance
 from shardwise.engine.describe.kernel import Kernel
 from shardwise.engine.describe.tensor import Tensor
@@ -63,8 +62,11 @@ class Declaration:
 
     @cached_property
     def _instantiate(self) -> Callable[[tuple[Any, ...]], Instance]:
-        binding, slots = self._binding, tuple(zip(self._tensor_positions, self._tensor_names))
+        binding = self._binding
         if isinstance(binding, GradientBinding):
+            from shardwise.engine.bind.gradient import gradient_instance
+
+            slots = tuple(zip(self._tensor_positions, self._tensor_names))
             return partial(gradient_instance, self.schema, binding, slots)
         assert self.kernel is not None and binding is not None
         return ForwardRule(self.schema, self.kernel, binding).instance
