@@ -27,17 +27,13 @@ class Stretch(NamedTuple):
     start: int  # its first step, among those of all stretches
     tensors: list[int]  # a number for each of the fragment's, which no other tensor has
 
-    @property
-    def stop(self) -> int:
-        return self.start + len(self.fragment.steps)
-
 
 class Lifetimes:
     """A tensor is held from the step that makes it to the last that reads it or a view of it."""
 
     def __init__(self, instances: Sequence[Instance], runs: Sequence[Run[Scheduled]]) -> None:
         self.stretches, numbered = _stretches(instances, runs)
-        self._count = count = self.stretches[-1].stop
+        self._count = count = sum([len(each.fragment.steps) for each in self.stretches])
         self._last_use = last_use = [count] * numbered
         for fragment, _, start, tensors in self.stretches:
             for step, released in enumerate(fragment.last_uses, start):
