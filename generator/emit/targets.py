@@ -12,10 +12,14 @@ from shardwise.errors import did_you_mean
 
 from ..diagnostics import GenerationError, quoted
 from ..model import Selection
-from . import paddle
+from . import dtensor, jax, paddle
 from .python import Package
 
-EMITTERS: dict[str, Callable[[Package], Selection[Any]]] = {"paddle": paddle.select}
+EMITTERS: dict[str, Callable[[Package], Selection[Any]]] = {
+    "dtensor": dtensor.select,
+    "jax": jax.select,
+    "paddle": paddle.select,
+}
 
 
 def target_templates(names: Sequence[str], directories: Sequence[Path]) -> set[str]:

@@ -46,7 +46,7 @@ class Operator:
             )
         self.parameters: list[Any] = theirs.arguments
         self.is_random = torch.Tag.nondeterministic_seeded in self.overload.tags
-        self._is_wrapped = [*map(_is_list_of_one, schema.args, self.parameters)]
+        self.is_wrapped = [*map(_is_list_of_one, schema.args, self.parameters)]
 
     @property
     def casts_inputs(self) -> bool:
@@ -58,7 +58,7 @@ class Operator:
     def __call__(self, values: Sequence[Any]) -> tuple[Any, ...]:
         """Each of the op's outputs, from all its arguments in order."""
         args, keywords = [], {}
-        pairs = zip(self.schema.args, self.parameters, self._is_wrapped, values)
+        pairs = zip(self.schema.args, self.parameters, self.is_wrapped, values)
         for argument, parameter, is_wrapped, value in pairs:
             if argument.type == "DataType":
                 value = value and getattr(torch, value)

@@ -5,7 +5,7 @@ import pytest
 from generator.emit.targets import EMITTERS
 from generator.model import Selection
 from shardwise.cli import main
-from tests.generator.project import SCALED
+from tests.generator.project import SCALED, entry
 
 
 @pytest.fixture
@@ -52,3 +52,23 @@ def test_any_template_reads_an_emitter_but_only_its_target_warns(project, templa
     assert set(asked) - set(unasked) == {
         "warning: the target mine leaves out scaled_grad: it is a gradient"
     }
+
+
+def test_dtensor_and_jax_name_the_ops_that_they_leave_out(project):
+    text = entry("bound", more="torch_op : mine::bound") + entry("made", args="(int size)")
+    assert project.generate(text, targets=["jax", "dtensor"]).warnings[-2:] == (
+        "warning: the target dtensor leaves out made: "
+        "DTensor knows an op by its operator, so give each a torch_op",
+        "warning: the target jax leaves out made: "
+        "only an op that takes and gives tensors can be partitioned",
+    )
+    assert b"registry.bound_op,  # mine::bound" in project.files()["for_dtensor.py"]
+    assert b'__all__ = ["bound"]' in project.files()["for_jax.py"]
+
+
+def test_dtensor_and_jax_files_are_typed_whatever_the_ops_are_called(project, mypy):
+    names = ["registry", "partitioned", "Kernel", "kernel", "dtensor"]
+    text = "".join(entry(name, more=f"torch_op : mine::{name}") for name in names)
+    project.generate(text, targets=["jax", "dtensor"])
+    checked = mypy(project.out, cwd=project.root)
+    assert checked.returncode == 0, checked.stdout

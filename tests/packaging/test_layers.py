@@ -18,7 +18,7 @@ LAYERS = [
     "rules",
     "generated generator",
     "graph compat exchange",
-    "plan",
+    "plan targets",
     "frontend sim",
     "verify torch",
     "cli",

@@ -1,0 +1,5 @@
+"""What `for_jax.py` calls. Importing this imports JAX."""
+
+from shardwise.targets.jax.function import Kernel, partitioned
+
+__all__ = ["Kernel", "partitioned"]
