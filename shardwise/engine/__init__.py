@@ -7,6 +7,7 @@ from shardwise.engine.bind.binding import BindingError, Role, roles_of
 from shardwise.engine.bind.table import KernelTable
 from shardwise.engine.describe.description import (
     AllReduce,
+    AllToAll,
     Carry,
     Contraction,
     Description,
@@ -48,12 +49,13 @@ from shardwise.engine.record.rule import (
     Preferences,
 )
 from shardwise.engine.registry import Registry
-from shardwise.engine.solve.local import Exchange, LocalCall
+from shardwise.engine.solve.local import Exchange, LocalCall, Routing
 from shardwise.engine.solve.policy import Policy
 
 __all__ = [
     "ONE",
     "AllReduce",
+    "AllToAll",
     "BindingError",
     "BoundContraction",
     "BoundFactor",
@@ -82,6 +84,7 @@ __all__ = [
     "Registry",
     "Result",
     "Role",
+    "Routing",
     "Shard",
     "Tensor",
     "Tensors",

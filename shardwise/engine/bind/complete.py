@@ -33,8 +33,9 @@ def bound_rule(op: Declaration, args: tuple[Any, ...]) -> BoundRule:
         return _with_declared_facts(BoundRule(op.name, _replicating(op.schema, args)), op.schema)
     instance = op._instance(args)
     if instance.rule is None:
-        local = local_rule(instance, op._argument_of)
-        contractions = tuple(contractions_of(instance, is_gradient=op.forward is not None))
+        is_gradient = op.forward is not None
+        local = local_rule(instance, op._argument_of, is_gradient)
+        contractions = tuple(contractions_of(instance, is_gradient))
         rule = BoundRule(op.name, instance.constraints, instance.preferences, local, contractions)
         instance.rule = _with_declared_facts(rule, op.schema)
     return instance.rule

@@ -92,7 +92,7 @@ def _output(
     inputs: list[BoundInput],
     numbering: Numbering,
 ) -> BoundOutput:
-    dims, own_dtype, addend, never_partial, shape_only, is_opaque, independent_of = out
+    dims, own_dtype, addend, never_partial, shape_only, is_opaque, independent_of, _ = out
     axes, shape = numbering.axes(dims)
     never_partial = never_partial or shape_only
     reduces: tuple[int, ...] = ()

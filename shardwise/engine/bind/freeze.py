@@ -62,13 +62,31 @@ def constraints_of(
         located = numbering.known(description.located)
         contiguous = tuple(sorted({*contiguous, *located, *_sliced(inputs, outputs)}))
     alike = numbering.known(description.alike) if description.alike else ()
-    if (variant and variant.all_reduces) or description.noise or description.contractions:
+    if variant or description.noise or description.contractions:
         _number_inner_factors(numbering, description, variant)
-    factors = tuple(numbering.factors)
-    return new(
-        Constraints,
-        (factors, inputs, outputs, linearity, compound_axes, alike, contiguous, needs_variant),
+    routed: tuple[int, ...] = ()
+    if description.routed or (variant and variant.all_to_alls):
+        routed = _routed(numbering, description, variant)
+    tensors = tuple(numbering.factors), inputs, outputs, linearity
+    return new(Constraints, (*tensors, compound_axes, alike, contiguous, needs_variant, routed))
+
+
+def _routed(
+    numbering: Numbering, description: Description, variant: Variant | None
+) -> tuple[int, ...]:
+    """The two become parts of their own, now that each output knows what it sums over."""
+    routed = numbering.known(description.routed or ())
+    has_variant = (
+        variant and variant.all_to_alls and set(routed[1:]) <= {*numbering.known(variant.over)}
     )
+    if len(set(routed)) != 2 or not has_variant or numbering.parts:
+        raise ShardingError(
+            "`routed` takes two factors of the op's tensors, in a rule without parts, and goes "
+            "with a variant over the second that has `all_to_alls`"
+        )
+    for part, at in enumerate(routed):
+        numbering.factors[at] = numbering.factors[at]._replace(part=part)
+    return routed
 
 
 def _sliced(inputs: Sequence[BoundInput], outputs: Sequence[BoundOutput]) -> list[int]:
@@ -84,6 +102,6 @@ def _number_inner_factors(
     numbering.axes(description.noise or ())
     for contraction in description.contractions or ():
         numbering.axes(contraction.loops)
-    for all_reduce in variant.all_reduces if variant else ():
-        numbering.axes(all_reduce.dims)
+    for dims, _ in (*variant.all_reduces, *variant.all_to_alls) if variant else ():
+        numbering.axes(dims)
     factors[count:] = [factor._replace(kind=WHOLE) for factor in factors[count:]]

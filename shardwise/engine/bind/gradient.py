@@ -15,6 +15,7 @@ from shardwise.engine.bind.instance import (
     new_numbering,
 )
 from shardwise.engine.describe.description import Description, Out
+from shardwise.engine.describe.factors import factors_of
 from shardwise.engine.describe.tensor import Tensor
 from shardwise.engine.record.rule import (
     FREE,
@@ -83,7 +84,10 @@ def gradient_instance(
     outputs = _gradients(names, tensors, description, numbering)
 
     priority: list[int] = []
-    if not description.gradient_yields:
+    if description.routed:
+        # What the forward op left on the devices cannot move, so gradients have no say.
+        priority += [at for at in range(len(inputs)) if at not in gradients]
+    elif not description.gradient_yields:
         # Gradients go first, and tensors whose data need not move go last.
         priority += range(len(inputs))
         priority.sort(key=lambda at: (at not in gradients, inputs[at].use is UNREAD))
@@ -149,7 +153,7 @@ def _forward_outputs(
         raise ShardingError(f"{name} has {len(given)} tensors, but the op gives {len(outs)}")
     inputs = []
     for tensor, out in zip(_listed(given), outs):
-        if isinstance(out, Out) and not out.is_opaque:
+        if isinstance(out, Out) and not (out.is_opaque and _is_whole(out)):
             (axes, needed), use = numbering.axes(out.dims), IGNORED if out.shape_only else READ
             if needed != tensor.shape:
                 check_shape(tensor.name, tensor.shape, needed)
@@ -157,6 +161,10 @@ def _forward_outputs(
             axes, use = (), REPLICATED
         inputs.append(BoundInput(tensor.name, tensor.shape, tensor.dtype, axes, use))
     return inputs
+
+
+def _is_whole(out: Out) -> bool:
+    return all([factor.is_whole for factor in factors_of(out.dims)])
 
 
 def _gradients(

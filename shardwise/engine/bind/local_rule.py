@@ -6,7 +6,7 @@ from math import isfinite
 from operator import mul
 from typing import Any, NoReturn
 
-from shardwise.engine.bind.instance import Instance
+from shardwise.engine.bind.instance import Instance, flattened
 from shardwise.engine.describe.description import Localize
 from shardwise.engine.describe.factors import Dim, Dims, Factor, size_of
 from shardwise.engine.record.expression import Expression, evaluate
@@ -15,7 +15,7 @@ from shardwise.engine.record.rule import WHOLE, Axes, LocalRule, Values
 __all__: list[str] = []
 
 
-def local_rule(instance: Instance, argument_of: Mapping[str, str]) -> LocalRule:
+def local_rule(instance: Instance, argument_of: Mapping[str, str], is_gradient: bool) -> LocalRule:
     """`argument_of` translates the rule's parameter names to the op's."""
     description, numbers, variant = instance.description, instance.numbers, instance.variant
 
@@ -28,7 +28,14 @@ def local_rule(instance: Instance, argument_of: Mapping[str, str]) -> LocalRule:
         return LocalRule(attributes, noise=noise)
     all_reduces = tuple([(str(kind), axes(dims)) for dims, kind in variant.all_reduces])
     parameters = _traced(variant.parameters, instance, None)
-    return LocalRule(attributes, variant.name, parameters, all_reduces, noise)
+    all_to_alls = tuple([(str(kind), axes(dims)) for dims, kind in variant.all_to_alls])
+    ragged = _ragged(instance) if all_to_alls and not is_gradient else ()
+    return LocalRule(attributes, variant.name, parameters, all_reduces, noise, all_to_alls, ragged)
+
+
+def _ragged(instance: Instance) -> tuple[int, ...]:
+    outputs = flattened(instance.description.outputs)[0]
+    return tuple([at for at, out in enumerate(outputs) if out.is_ragged])
 
 
 def _traced(

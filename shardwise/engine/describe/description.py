@@ -1,7 +1,7 @@
 """What a rule says about an op. All three directions of inference are derived from it."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from shardwise.engine.describe.factors import Dim, Dims, Factor, whole
 from shardwise.engine.describe.tensor import Tensor
@@ -9,6 +9,7 @@ from shardwise.spec import LINEAR_KINDS, PartialKind
 
 __all__ = [
     "AllReduce",
+    "AllToAll",
     "Carry",
     "Contraction",
     "Description",
@@ -32,6 +33,7 @@ class Out(NamedTuple):
     shape_only: bool = False  # it holds no values, and only tells the backward op a shape
     is_opaque: bool = False
     independent_of: Sequence[Factor] = ()  # reduced factors that do not leave this output partial
+    is_ragged: bool = False  # opaque, and with a row for each that a dispatch brought to the device
 
 
 def opaque(*shape: int, dtype: str | None = None) -> Out:
@@ -86,6 +88,16 @@ class AllReduce(NamedTuple):
     kind: str = "sum"
 
 
+class AllToAll(NamedTuple):
+    """Rows of `Description.routed` that travel inside a variant, in numbers that the data decides.
+
+    A dispatch takes each row to the device that holds its destination, and a combine back.
+    """
+
+    dims: Dims  # before a dispatch, or after a combine
+    kind: Literal["dispatch", "combine"]
+
+
 class Variant(NamedTuple):
     """What each device runs instead of the plain op, once a factor in `over` is sharded."""
 
@@ -93,6 +105,7 @@ class Variant(NamedTuple):
     over: Sequence[Factor]
     parameters: Localize | None = None
     all_reduces: Sequence[AllReduce] = ()
+    all_to_alls: Sequence[AllToAll] = ()  # they run after the all-reduces
 
 
 class Contraction(NamedTuple):
@@ -146,3 +159,5 @@ class Description(NamedTuple):
     gradient_gathers: Sequence[Factor] = ()
     # None: one product if the op is linear in two inputs that share a summed factor, else none.
     contractions: Sequence[Contraction] | None = None
+    # Rows, and the destinations that the data picks for them. The two may share a mesh axis.
+    routed: tuple[Factor, Factor] | None = None

@@ -8,7 +8,14 @@ from shardwise.engine.bind.declaration import Declaration
 from shardwise.engine.bind.instance import Instance
 from shardwise.engine.bind.replicated import replicated_outputs
 from shardwise.engine.record.rule import BoundRule
-from shardwise.engine.solve.local import Exchange, LocalCall, exchanges, local_call
+from shardwise.engine.solve.local import (
+    Exchange,
+    LocalCall,
+    Routing,
+    exchanges,
+    local_call,
+    routing,
+)
 from shardwise.engine.solve.policy import Policy
 from shardwise.engine.solve.problem import Problem, Sharding, posed
 from shardwise.engine.solve.reverse import reverse
@@ -51,6 +58,10 @@ class CheckedCall(NamedTuple):
     def exchanges(self) -> tuple[Exchange, ...]:
         rule = self.bound_rule().local
         return exchanges(rule, *self._solved()) if rule.all_reduces else ()
+
+    def routing(self) -> Routing | None:
+        rule = self.bound_rule().local
+        return routing(rule, *self._solved()) if rule.all_to_alls else None
 
     def noise(self) -> TensorSpec | None:
         axes = self.bound_rule().local.noise

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
 from shardwise.engine.dispatch.call import CheckedCall
 from shardwise.engine.record.rule import BoundRule
-from shardwise.engine.solve.local import Exchange, LocalCall
+from shardwise.engine.solve.local import Exchange, LocalCall, Routing
 from shardwise.mesh import Device
 from shardwise.spec import TensorSpec
 
@@ -97,6 +97,11 @@ class Result(Generic[Inputs, Outputs]):
     def exchanges(self) -> tuple[Exchange, ...]:
         """The all-reduces inside the local call, in order. Most ops have none."""
         return self._call.exchanges()
+
+    @property
+    def routing(self) -> Routing | None:
+        """The all-to-alls inside the local call, if it has any."""
+        return self._call.routing()
 
     @property
     def noise(self) -> TensorSpec | None:

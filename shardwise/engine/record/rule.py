@@ -86,6 +86,8 @@ class Constraints(NamedTuple):
     alike: tuple[int, ...] = ()  # factors of different parts that are sharded together
     contiguous: tuple[int, ...] = ()  # factors that cannot be sharded in strides
     needs_variant: tuple[int, ...] = ()  # once one of these is sharded, the variant runs
+    # Rows and their destinations, or nothing. A mesh axis on both leaves no reduction pending.
+    routed: tuple[int, ...] = ()
 
 
 class Preferences(NamedTuple):
@@ -111,6 +113,8 @@ class LocalRule(NamedTuple):
     parameters: Values | None = ()  # of the variant
     all_reduces: tuple[tuple[str, Axes], ...] = ()  # in the variant: each one's kind and buffer
     noise: Axes | None = None  # the axes of the random numbers that the op draws
+    all_to_alls: tuple[tuple[str, Axes], ...] = ()  # in the variant, after the all-reduces
+    ragged: tuple[int, ...] = ()  # the outputs whose local size depends on the routing
 
 
 class BoundContraction(NamedTuple):

@@ -13,7 +13,7 @@ from shardwise.errors import ShardingError
 from shardwise.mesh import Device
 from shardwise.spec import PartialKind, TensorSpec
 
-__all__ = ["Exchange", "LocalCall"]
+__all__ = ["Exchange", "LocalCall", "Routing"]
 
 
 class LocalCall(NamedTuple):
@@ -34,6 +34,14 @@ class Exchange(NamedTuple):
     kind: PartialKind
     mesh_axes: tuple[str, ...]
     spec: TensorSpec
+
+
+class Routing(NamedTuple):
+    """The all-to-alls inside a variant. Before them, a forward op's devices trade their counts."""
+
+    mesh_axes: tuple[str, ...]  # those that shard both the rows and the destinations; maybe none
+    destinations: TensorSpec  # a count for each, laid out as they are
+    all_to_alls: tuple[tuple[str, TensorSpec], ...]  # each one's kind, and its rows at their home
 
 
 class _DeviceShard:
@@ -120,4 +128,16 @@ def exchanges(local: LocalRule, problem: Problem, sharding: Sharding) -> tuple[E
     return tuple(
         Exchange(PartialKind(kind), in_order, spec_over(buffer, problem, sharding, dtype))
         for kind, buffer in local.all_reduces
+    )
+
+
+def routing(local: LocalRule, problem: Problem, sharding: Sharding) -> Routing | None:
+    if not runs_variant(problem, sharding):
+        return None
+    routed, dtype = problem.constraints.routed, problem.constraints.outputs[0].dtype
+    rows, destinations = [mesh_axes(sharding.get(factor, ())) for factor in routed]
+    return Routing(
+        tuple(axis for axis in problem.mesh.names if axis in rows and axis in destinations),
+        spec_over(routed[1:], problem, sharding, "int64"),
+        tuple((kind, spec_over(at, problem, sharding, dtype)) for kind, at in local.all_to_alls),
     )

@@ -92,6 +92,10 @@ def _pending_of(
     for factor in output.reduces:
         for cut in sharding.get(factor, ()):
             kinds[cut] = problem.constraints.factors[factor].kind
+    if kinds and problem.constraints.routed:  # the all-to-alls bring all terms of a sum together
+        for factor in factors_in(output.axes):
+            for cut in sharding.get(factor, ()):
+                kinds.pop(cut, None)
     if not (kinds or passed) or output.never_partial:
         return ()
     return _pending(kinds | passed if passed else kinds, problem.mesh)
