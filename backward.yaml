@@ -1340,6 +1340,29 @@
 
 # Mixture of experts
 
+- backward_op: experts_grad
+  forward: experts (Tensor x, Tensor index, Tensor weights, Tensor up, Tensor down, Tensor up_bias,
+    str activation, str gate, bool transposed, float alpha, float limit, float shift) -> Tensor(out),
+    Tensor(rows), Tensor(hidden), Tensor(results), Tensor(counts)
+  args: (Tensor x, Tensor index, Tensor weights, Tensor up, Tensor down, Tensor up_bias,
+    Tensor rows, Tensor hidden, Tensor results, Tensor counts, Tensor out_grad,
+    str activation = "silu", str gate = "halves", bool transposed = false, float alpha = 1.0,
+    float limit = 0.0, float shift = 0.0)
+  output: Tensor(x_grad), Tensor(weights_grad), Tensor(up_grad), Tensor(down_grad),
+    Tensor(up_bias_grad)
+  optional: up_bias, up_bias_grad
+  infer_meta:
+    spmd_rule: ExpertsGradInferSpmd
+
+- backward_op: grouped_matmul_grad
+  forward: grouped_matmul (Tensor x, Tensor y, Tensor group, bool transpose_y, int64_t first_group)
+    -> Tensor(out)
+  args: (Tensor x, Tensor y, Tensor group, Tensor out_grad, bool transpose_y = false,
+    int64_t first_group = 0)
+  output: Tensor(x_grad), Tensor(y_grad)
+  infer_meta:
+    spmd_rule: GroupedMatmulGradInferSpmd
+
 - backward_op: moe_combine_grad
   forward: moe_combine (Tensor x, Tensor combine_weights, Tensor scatter_index) -> Tensor(y)
   args: (Tensor x, Tensor combine_weights, Tensor scatter_index, Tensor y_grad)

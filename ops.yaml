@@ -1656,6 +1656,25 @@
 
 # Mixture of experts
 
+- op: experts
+  description: The weighted sum of the feed-forward layers that each token picks.
+  args: (Tensor x, Tensor index, Tensor weights, Tensor up, Tensor down, Tensor up_bias,
+    str activation = "silu", str gate = "halves", bool transposed = false, float alpha = 1.0,
+    float limit = 0.0, float shift = 0.0)
+  output: Tensor(out), Tensor(rows), Tensor(hidden), Tensor(results), Tensor(counts)
+  optional: up_bias
+  infer_meta:
+    spmd_rule: ExpertsInferSpmd
+  backward: experts_grad
+
+- op: grouped_matmul
+  description: Each row times the matrix of its group, or zeros if there is no such group.
+  args: (Tensor x, Tensor y, Tensor group, bool transpose_y = false, int64_t first_group = 0)
+  output: Tensor(out)
+  infer_meta:
+    spmd_rule: GroupedMatmulInferSpmd
+  backward: grouped_matmul_grad
+
 - op: moe_combine
   description: The weighted sum of the expert outputs of each token.
   args: (Tensor x, Tensor combine_weights, Tensor scatter_index)

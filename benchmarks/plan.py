@@ -68,14 +68,15 @@ def time_plan(path, mesh):
 
 
 def time_candidates(path, how):
-    """The mean over every shipped layout on each of `MESHES`. No timed candidate was seen before.
+    """The mean over the dense layouts on each of `MESHES`. No timed candidate was seen before.
 
     Once per model and layout, a planner builds the training graph and matches names. That is done
     beforehand, on another mesh. The baseline can only plan in full, and has the same start.
     """
     from shardwise import Mesh, plan
 
-    graph, layouts = plan.Graph.load(path), [plan.Layout.load(n) for n in plan.Layout.shipped()]
+    dense = [name for name in plan.Layout.shipped() if "expert" not in name]
+    graph, layouts = plan.Graph.load(path), [plan.Layout.load(name) for name in dense]
     planner = plan.Planner(plan.TrainingGraph(graph)) if how == "evaluate" else None
 
     def on_tp(mesh, layout):

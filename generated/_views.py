@@ -888,6 +888,64 @@ class QGradKGradVGradTensors3(_View):
     attn_mask_grad: TensorSpec | None
 
 
+class XIndexWeightsTensors(_View):
+    __slots__ = ()
+    x: TensorSpec
+    index: TensorSpec
+    weights: TensorSpec
+    up: TensorSpec
+    down: TensorSpec
+    up_bias: TensorSpec | None
+
+
+class OutRowsHiddenTensors(_View):
+    __slots__ = ()
+    out: TensorSpec
+    rows: TensorSpec
+    hidden: TensorSpec
+    results: TensorSpec
+    counts: TensorSpec
+
+
+class XIndexWeightsTensors2(_View):
+    __slots__ = ()
+    x: TensorSpec
+    index: TensorSpec
+    weights: TensorSpec
+    up: TensorSpec
+    down: TensorSpec
+    up_bias: TensorSpec | None
+    rows: TensorSpec
+    hidden: TensorSpec
+    results: TensorSpec
+    counts: TensorSpec
+    out_grad: TensorSpec
+
+
+class XGradWeightsGradUpGradTensors(_View):
+    __slots__ = ()
+    x_grad: TensorSpec
+    weights_grad: TensorSpec
+    up_grad: TensorSpec
+    down_grad: TensorSpec
+    up_bias_grad: TensorSpec | None
+
+
+class XYGroupTensors(_View):
+    __slots__ = ()
+    x: TensorSpec
+    y: TensorSpec
+    group: TensorSpec
+
+
+class XYGroupTensors2(_View):
+    __slots__ = ()
+    x: TensorSpec
+    y: TensorSpec
+    group: TensorSpec
+    out_grad: TensorSpec
+
+
 class XCombineWeightsScatterIndexTensors(_View):
     __slots__ = ()
     x: TensorSpec

@@ -129,6 +129,8 @@ __all__ = [
     "expand_as",
     "expand_as_grad",
     "expand_grad",
+    "experts",
+    "experts_grad",
     "expm1",
     "expm1_grad",
     "fast_ln",
@@ -173,6 +175,8 @@ __all__ = [
     "greater_than",
     "group_norm",
     "group_norm_grad",
+    "grouped_matmul",
+    "grouped_matmul_grad",
     "hardshrink",
     "hardshrink_grad",
     "hardsigmoid",
@@ -4523,6 +4527,100 @@ def scaled_dot_product_attention_grad(
     """
     return registry.scaled_dot_product_attention_grad_op.forward_entry(
         q, k, v, attn_mask, out, softmax_lse, out_grad, causal, scale
+    )
+
+
+def experts(
+    x: TensorSpec,
+    index: TensorSpec,
+    weights: TensorSpec,
+    up: TensorSpec,
+    down: TensorSpec,
+    up_bias: TensorSpec | None = None,
+    activation: str = "silu",
+    gate: str = "halves",
+    transposed: bool = False,
+    alpha: float = 1.0,
+    limit: float = 0.0,
+    shift: float = 0.0,
+) -> Result[views.XIndexWeightsTensors, views.OutRowsHiddenTensors]:
+    """The weighted sum of the feed-forward layers that each token picks.
+
+    Rule: ExpertsInferSpmd
+    """
+    return registry.experts_op.forward_entry(
+        x, index, weights, up, down, up_bias, activation, gate, transposed, alpha, limit, shift
+    )
+
+
+def experts_grad(
+    x: TensorSpec,
+    index: TensorSpec,
+    weights: TensorSpec,
+    up: TensorSpec,
+    down: TensorSpec,
+    up_bias: TensorSpec | None = None,
+    rows: TensorSpec = views.MISSING,
+    hidden: TensorSpec = views.MISSING,
+    results: TensorSpec = views.MISSING,
+    counts: TensorSpec = views.MISSING,
+    out_grad: TensorSpec = views.MISSING,
+    activation: str = "silu",
+    gate: str = "halves",
+    transposed: bool = False,
+    alpha: float = 1.0,
+    limit: float = 0.0,
+    shift: float = 0.0,
+) -> Result[views.XIndexWeightsTensors2, views.XGradWeightsGradUpGradTensors]:
+    """The gradient of `experts`.
+
+    Rule: ExpertsGradInferSpmd
+    """
+    return registry.experts_grad_op.forward_entry(
+        x,
+        index,
+        weights,
+        up,
+        down,
+        up_bias,
+        rows,
+        hidden,
+        results,
+        counts,
+        out_grad,
+        activation,
+        gate,
+        transposed,
+        alpha,
+        limit,
+        shift,
+    )
+
+
+def grouped_matmul(
+    x: TensorSpec, y: TensorSpec, group: TensorSpec, transpose_y: bool = False, first_group: int = 0
+) -> Result[views.XYGroupTensors, views.OutTensors]:
+    """Each row times the matrix of its group, or zeros if there is no such group.
+
+    Rule: GroupedMatmulInferSpmd
+    """
+    return registry.grouped_matmul_op.forward_entry(x, y, group, transpose_y, first_group)
+
+
+def grouped_matmul_grad(
+    x: TensorSpec,
+    y: TensorSpec,
+    group: TensorSpec,
+    out_grad: TensorSpec,
+    transpose_y: bool = False,
+    first_group: int = 0,
+) -> Result[views.XYGroupTensors2, views.XGradYGradTensors2]:
+    """The gradient of `grouped_matmul`.
+
+    Rule: GroupedMatmulGradInferSpmd
+    """
+    return registry.grouped_matmul_grad_op.forward_entry(
+        x, y, group, out_grad, transpose_y, first_group
     )
 
 

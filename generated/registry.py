@@ -32,7 +32,9 @@ from shardwise.rules.elementwise import swiglu as swiglu_kernel
 from shardwise.rules.elementwise import unary as unary_kernel
 from shardwise.rules.elementwise import where as where_kernel
 from shardwise.rules.experts import combine as combine_kernel
+from shardwise.rules.experts import experts as experts_kernel
 from shardwise.rules.experts import gate_dispatch as gate_dispatch_kernel
+from shardwise.rules.experts import grouped_matmul as grouped_matmul_kernel
 from shardwise.rules.indexing import c_embedding as c_embedding_kernel
 from shardwise.rules.indexing import embedding as embedding_kernel
 from shardwise.rules.indexing import gather as gather_kernel
@@ -6075,6 +6077,121 @@ scaled_dot_product_attention_grad_op = Op(
 )
 
 
+experts_op = Op(
+    Schema(
+        "experts",
+        (
+            Argument("x", "Tensor"),
+            Argument("index", "Tensor"),
+            Argument("weights", "Tensor"),
+            Argument("up", "Tensor"),
+            Argument("down", "Tensor"),
+            Argument("up_bias", "Tensor", optional=True),
+            Argument("activation", "str", default="silu"),
+            Argument("gate", "str", default="halves"),
+            Argument("transposed", "bool", default=False),
+            Argument("alpha", "float", default=1.0),
+            Argument("limit", "float", default=0.0),
+            Argument("shift", "float", default=0.0),
+        ),
+        (Output("out"), Output("rows"), Output("hidden"), Output("results"), Output("counts")),
+        description="The weighted sum of the feed-forward layers that each token picks.",
+    ),
+    rule="ExpertsInferSpmd",
+    kernel=experts_kernel,
+)
+
+
+experts_grad_op = Op(
+    Schema(
+        "experts_grad",
+        (
+            Argument("x", "Tensor"),
+            Argument("index", "Tensor"),
+            Argument("weights", "Tensor"),
+            Argument("up", "Tensor"),
+            Argument("down", "Tensor"),
+            Argument("up_bias", "Tensor", optional=True),
+            Argument("rows", "Tensor"),
+            Argument("hidden", "Tensor"),
+            Argument("results", "Tensor"),
+            Argument("counts", "Tensor"),
+            Argument("out_grad", "Tensor"),
+            Argument("activation", "str", default="silu"),
+            Argument("gate", "str", default="halves"),
+            Argument("transposed", "bool", default=False),
+            Argument("alpha", "float", default=1.0),
+            Argument("limit", "float", default=0.0),
+            Argument("shift", "float", default=0.0),
+        ),
+        (
+            Output("x_grad"),
+            Output("weights_grad"),
+            Output("up_grad"),
+            Output("down_grad"),
+            Output("up_bias_grad", optional=True),
+        ),
+        forward_args=(
+            "x",
+            "index",
+            "weights",
+            "up",
+            "down",
+            "up_bias",
+            "activation",
+            "gate",
+            "transposed",
+            "alpha",
+            "limit",
+            "shift",
+        ),
+        forward_outputs=("out", "rows", "hidden", "results", "counts"),
+    ),
+    rule="ExpertsGradInferSpmd",
+    kernel=experts_kernel,
+    forward=experts_op,
+)
+
+
+grouped_matmul_op = Op(
+    Schema(
+        "grouped_matmul",
+        (
+            Argument("x", "Tensor"),
+            Argument("y", "Tensor"),
+            Argument("group", "Tensor"),
+            Argument("transpose_y", "bool", default=False),
+            Argument("first_group", "int64_t", default=0),
+        ),
+        (Output("out"),),
+        description="Each row times the matrix of its group, or zeros if there is no such group.",
+    ),
+    rule="GroupedMatmulInferSpmd",
+    kernel=grouped_matmul_kernel,
+)
+
+
+grouped_matmul_grad_op = Op(
+    Schema(
+        "grouped_matmul_grad",
+        (
+            Argument("x", "Tensor"),
+            Argument("y", "Tensor"),
+            Argument("group", "Tensor"),
+            Argument("out_grad", "Tensor"),
+            Argument("transpose_y", "bool", default=False),
+            Argument("first_group", "int64_t", default=0),
+        ),
+        (Output("x_grad"), Output("y_grad")),
+        forward_args=("x", "y", "group", "transpose_y", "first_group"),
+        forward_outputs=("out",),
+    ),
+    rule="GroupedMatmulGradInferSpmd",
+    kernel=grouped_matmul_kernel,
+    forward=grouped_matmul_op,
+)
+
+
 moe_combine_op = Op(
     Schema(
         "moe_combine",
@@ -6744,6 +6861,10 @@ OPS = Registry(
         fused_rotary_position_embedding_grad_op,
         scaled_dot_product_attention_op,
         scaled_dot_product_attention_grad_op,
+        experts_op,
+        experts_grad_op,
+        grouped_matmul_op,
+        grouped_matmul_grad_op,
         moe_combine_op,
         moe_combine_grad_op,
         moe_combine_auto_op,

@@ -78,6 +78,7 @@ __all__ = [
     "exp",
     "expand",
     "expand_as",
+    "experts",
     "expm1",
     "fast_ln",
     "fill",
@@ -103,6 +104,7 @@ __all__ = [
     "greater_equal",
     "greater_than",
     "group_norm",
+    "grouped_matmul",
     "hardshrink",
     "hardsigmoid",
     "hardswish",
@@ -2228,6 +2230,61 @@ def scaled_dot_product_attention(
     return registry.scaled_dot_product_attention_op.reverse_entry(
         q, k, v, attn_mask, causal, scale, out, softmax_lse
     )
+
+
+def experts(
+    x: TensorSpec,
+    index: TensorSpec,
+    weights: TensorSpec,
+    up: TensorSpec,
+    down: TensorSpec,
+    up_bias: TensorSpec | None = None,
+    activation: str = "silu",
+    gate: str = "halves",
+    transposed: bool = False,
+    alpha: float = 1.0,
+    limit: float = 0.0,
+    shift: float = 0.0,
+    *,
+    out: TensorSpec | None = None,
+    rows: TensorSpec | None = None,
+    hidden: TensorSpec | None = None,
+    results: TensorSpec | None = None,
+    counts: TensorSpec | None = None,
+) -> Result[views.XIndexWeightsTensors, views.OutRowsHiddenTensors]:
+    """How to lay out the inputs of `experts` to get the wanted outputs."""
+    return registry.experts_op.reverse_entry(
+        x,
+        index,
+        weights,
+        up,
+        down,
+        up_bias,
+        activation,
+        gate,
+        transposed,
+        alpha,
+        limit,
+        shift,
+        out,
+        rows,
+        hidden,
+        results,
+        counts,
+    )
+
+
+def grouped_matmul(
+    x: TensorSpec,
+    y: TensorSpec,
+    group: TensorSpec,
+    transpose_y: bool = False,
+    first_group: int = 0,
+    *,
+    out: TensorSpec | None = None,
+) -> Result[views.XYGroupTensors, views.OutTensors]:
+    """How to lay out the inputs of `grouped_matmul` to get the wanted outputs."""
+    return registry.grouped_matmul_op.reverse_entry(x, y, group, transpose_y, first_group, out)
 
 
 def moe_combine(

@@ -121,10 +121,10 @@ def _check_matches(
 
 
 def default_batch(model: str | PathLike[str], meshes: Sequence[Mesh]) -> int | None:
-    """For a config, the usual batch, rounded up until every mesh's `dp` axis divides it."""
+    """For a config, the usual batch, rounded up until `dp` and `ep` of every mesh divide it."""
     if model_kind(model) != "config":
         return None
-    replicas = lcm(*(mesh.axes.get("dp", 1) for mesh in meshes))
+    replicas = lcm(*(mesh.axes.get("dp", 1) * mesh.axes.get("ep", 1) for mesh in meshes))
     return -(-DEFAULT_BATCH // replicas) * replicas
 
 

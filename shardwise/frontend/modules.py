@@ -115,6 +115,7 @@ def export(
     import torch
 
     from shardwise.frontend.eager import eager_semantics
+    from shardwise.frontend.experts import experts_as_one_op
 
     args = (args,) if isinstance(args, torch.Tensor) else tuple(args)
     # Export takes one tensor that is given twice for one input, as with `labels=input_ids`.
@@ -125,7 +126,12 @@ def export(
     )
     stderr: Any = _WithoutGraphs(sys.stderr)
     try:
-        with eager_semantics(), _no_logged_tracebacks(), redirect_stderr(stderr):
+        with (
+            eager_semantics(),
+            experts_as_one_op(),
+            _no_logged_tracebacks(),
+            redirect_stderr(stderr),
+        ):
             return torch.export.export(
                 module, args, keywords, dynamic_shapes=dynamic_shapes, strict=False
             )

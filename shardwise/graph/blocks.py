@@ -77,6 +77,20 @@ class Block:
                 foreign.add(node.outputs[0])
         return False
 
+    @cached_property
+    def destinations(self) -> dict[int, int]:
+        """The values that rows are routed to, such as experts' weights, each with that axis."""
+        found: dict[int, int] = {}
+        for node in reversed(self.forward):
+            rule = node.operation.rule
+            if rule and rule.constraints.routed:
+                factor = rule.constraints.routed[1]
+                pairs = zip(node.inputs, rule.constraints.inputs)
+                found |= {at: own.axes.index(factor) for at, own in pairs if factor in own.axes}
+            elif node.operation.name == "cast" and node.outputs[0] in found:
+                found[node.inputs[0]] = found[node.outputs[0]]
+        return found
+
     def __repr__(self) -> str:
         return f"<Block: {len(self.forward)} forward and {len(self.backward)} backward nodes>"
 

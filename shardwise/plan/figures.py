@@ -18,7 +18,8 @@ class Collective(NamedTuple):
     seconds: float
     tensor: str  # the tensor that it makes, or that its op does
     step: int  # an index into `Plan.steps`
-    payload: str  # "activation", "parameter", "activation_gradient" or "parameter_gradient"
+    # "activation", "parameter", either with "_gradient", or "routing": counts of experts' tokens
+    payload: str
 
 
 class CollectiveTotal(NamedTuple):

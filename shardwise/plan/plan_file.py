@@ -34,7 +34,7 @@ __all__: list[str] = []
 
 _VERSION = 1
 _NAME_MAPS = ("outputs", "updates", "seeds", "gradients")
-_PAYLOADS = ("activation", "parameter", "activation_gradient", "parameter_gradient")
+_PAYLOADS = ("activation", "parameter", "activation_gradient", "parameter_gradient", "routing")
 
 _Flows = Sequence[tuple[list[str], list[str]]]  # what each step reads and writes
 
@@ -230,7 +230,7 @@ def _collective(entry: dict[str, Any], outline: _Outline) -> Collective:
     is_sound = (
         (found.phase, found.module) == (step.phase, step.module)
         and found.tensor in writes(step)
-        and (isinstance(step, Move) or found.kind == "all_reduce")
+        and (isinstance(step, Move) or found.kind in ("all_reduce", "all_to_all"))
         and found.payload in _PAYLOADS
         and axes
         and set(axes) <= set(outline.mesh.names)

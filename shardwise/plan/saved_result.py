@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from shardwise.engine import Exchange, LocalCall, Op, Result, Tensors, roles_of
+from shardwise.engine import Exchange, LocalCall, Op, Result, Routing, Tensors, roles_of
 from shardwise.errors import ShardingError
 from shardwise.graph.graph import Graph
 from shardwise.graph.nodes import map_slot
 from shardwise.graph.operation import POLICY, flat
 from shardwise.mesh import Device, Mesh
 from shardwise.plan.contents import PlanContents
-from shardwise.plan.propagate.answers import exchange_steps
+from shardwise.plan.propagate.inner import inner_collectives
 from shardwise.plan.steps import Compute
 from shardwise.spec import TensorSpec
 
@@ -52,6 +52,10 @@ class SavedResult(Result[Any, Any]):
     @property
     def exchanges(self) -> tuple[Exchange, ...]:
         return self.current().exchanges
+
+    @property
+    def routing(self) -> Routing | None:
+        return self.current().routing
 
     @property
     def noise(self) -> TensorSpec | None:
@@ -99,7 +103,7 @@ def result_of(
         return SavedResult(step.op, inputs, outputs, problem)
     try:
         answer = op.infer(op.bind(**inputs._asdict(), **step.attributes), mesh, POLICY)
-        inside = tuple([each.mesh_axes for each in exchange_steps(answer, None)])
+        inside = tuple([each.mesh_axes for each, _ in inner_collectives(op, answer)])
         needed = step.unread - answer.unread - _differentiated(op, step)
     except (ShardingError, TypeError) as error:
         return SavedResult(step.op, inputs, outputs, f"its call is now refused ({error})")

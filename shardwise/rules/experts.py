@@ -1,8 +1,100 @@
 """Mixture of experts: sending tokens to experts, and weighing what comes back."""
 
-from shardwise.engine import Description, Out, Tensor, free, linear, reduced, rule, whole
+from shardwise.engine import (
+    AllToAll,
+    Contraction,
+    Description,
+    Dim,
+    Out,
+    Tensor,
+    Variant,
+    free,
+    linear,
+    reduced,
+    rule,
+    whole,
+)
 from shardwise.errors import ShardingError
 from shardwise.rules.common import at_least, one_of
+
+ACTIVATIONS = ("silu", "gelu", "gelu_tanh", "relu", "relu2")
+GATES = ("halves", "interleaved", "none")
+
+
+@rule("ExpertsInferSpmd", grad="ExpertsGradInferSpmd", outputs="out rows hidden results counts")
+def experts(
+    x: Tensor,
+    index: Tensor,
+    weights: Tensor,
+    up: Tensor,
+    down: Tensor,
+    up_bias: Tensor | None,
+    activation: str = "silu",
+    gate: str = "halves",
+    transposed: bool = False,
+    *_: object,
+) -> Description:
+    """A token has a row for each pick. It goes to its expert's device, and a result returns."""
+    for tensor, rank in (x, 2), (index, 2), (up, 3), (down, 3):
+        tensor.expect_rank(rank, rank)
+    one_of("activation", activation, ACTIVATIONS)
+    one_of("gate", gate, GATES)
+    t, k = free(x.shape[0], "t"), reduced(index.shape[1], "sum", "k")
+    e, h = reduced(up.shape[0], "sum", "e"), whole(x.shape[1], "h")
+    n, g = free(down.shape[1 + transposed], "n"), whole(1 if gate == "none" else 2, "g")
+    f = reduced(down.shape[2 - transposed], "sum", "f")
+    wide: Dim = f if gate == "none" else (g, f) if gate == "halves" else (f, g)
+
+    def routed(there: Dim, back: Dim) -> Variant:
+        trips = [AllToAll([t, k, there], "dispatch"), AllToAll([t, k, back], "combine")]
+        return Variant("routed", [e], all_to_alls=trips)
+
+    def saved(*dims: Dim, dtype: str | None = None, is_ragged: bool = False) -> Out:
+        return Out(dims, dtype, never_partial=True, is_opaque=True, is_ragged=is_ragged)
+
+    return Description(
+        {
+            x: [t, h],
+            index: [t, k],
+            weights: [t, k],
+            up: [e, h, wide] if transposed else [e, wide, h],
+            down: [e, f, n] if transposed else [e, n, f],
+            up_bias: [e, wide],
+        },
+        [
+            Out([t, n]),
+            saved(t, k, h, is_ragged=True),
+            saved(t, k, g, f, is_ragged=True),
+            saved(t, k, n),
+            saved(e, dtype="int64"),
+        ],
+        variant=routed(h, n),
+        gradient_variant=routed(n, h),
+        contractions=[
+            Contraction([t, k, g, f, h], [x], [up]),
+            Contraction([t, k, f, n], [x, up, up_bias], [down]),
+        ],
+        routed=(t, e),
+    )
+
+
+@rule("GroupedMatmulInferSpmd", grad="GroupedMatmulGradInferSpmd")
+def grouped_matmul(
+    x: Tensor, y: Tensor, group: Tensor, transpose_y: bool = False, first_group: int = 0
+) -> Description:
+    """A device gives zeros for the rows of groups that it does not hold."""
+    x.expect_rank(1)
+    y.expect_rank(3, 3)
+    rows, groups = x.factors()[:-1], reduced(y.shape[0], "sum", "g")
+    k, n = reduced(x.shape[-1], "sum", "k"), free(y.shape[2 - transpose_y], "n")
+    return Description(
+        {x: [*rows, k], y: [groups, n, k] if transpose_y else [groups, k, n], group: rows},
+        [Out([*rows, n])],
+        [linear(x), linear(y)],
+        located=[groups],
+        local=lambda shard: {"first_group": first_group + shard.start(groups)},
+        contractions=[Contraction([*rows, k, n], [x], [y])],
+    )
 
 
 @rule(

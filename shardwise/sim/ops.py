@@ -1,11 +1,12 @@
 """Runs an op's reference: on whole arrays, or on every device as a rule's answer says."""
 
 from collections.abc import Callable, Generator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardwise.engine import Exchange, LocalCall, Op, Result
+from shardwise.engine import Exchange, LocalCall, Op, Result, Routing
 from shardwise.errors import ShardingError
 from shardwise.resharding.shards import group_of
 from shardwise.sim.arrays import Array, numpy_type
@@ -21,6 +22,7 @@ from shardwise.sim.reference import (
     takes_noise,
 )
 from shardwise.sim.references import find_reference, find_variant
+from shardwise.sim.routing import Router
 from shardwise.sim.shards import split
 from shardwise.spec import TensorSpec
 
@@ -37,6 +39,7 @@ class DeviceWork(NamedTuple):
     exchanges: Sequence[Exchange] = ()
     noise: TensorSpec | None = None
     blanks: Mapping[str, TensorSpec] = {}  # inputs whose data the devices do not get
+    routing: Routing | None = None
 
 
 def run_whole(op: Op, arguments: Mapping[str, Any], noise: Array | None = None) -> dict[str, Any]:
@@ -109,6 +112,7 @@ def device_work_of(op: Op, result: Result[Any, Any]) -> DeviceWork:
         result.exchanges if calls[0].variant else (),
         result.noise if takes_noise(_function(op, calls[0])) else None,
         {label: spec for label, spec in inputs.items() if name_of(label) in unread},
+        result.routing if calls[0].variant else None,
     )
 
 
@@ -130,9 +134,9 @@ def execute(
         own_noise = draws[device] if draws else None
         returned.append(_on_device(device, _call, _function(op, call), given, own_noise))
     if isinstance(returned[0], Generator):
-        returned = _in_lockstep(returned, work.exchanges)
-    elif work.exchanges:
-        raise Mismatch("the rule lists all-reduces, but the variant makes none")
+        returned = _in_lockstep(returned, work)
+    elif work.exchanges or work.routing:
+        raise Mismatch(f"the rule lists {_collectives(work)}, but the variant makes none")
 
     outputs: dict[str, list[Any]] = {}
     for device, (call, values) in enumerate(zip(work.calls, returned)):
@@ -216,8 +220,16 @@ def _on_device(device: int, function: Callable[..., Any], *args: Any) -> Any:
         raise Mismatch(f"device {device} fails with {type(error).__name__}: {error}") from error
 
 
-def _in_lockstep(steps: list[Generator[Any, Any, Any]], exchanges: Sequence[Exchange]) -> list[Any]:
-    """Run the devices' generators from one all-reduce to the next, and return their results."""
+def _collectives(work: DeviceWork) -> str:
+    return "collectives" if work.routing else "all-reduces"
+
+
+def _in_lockstep(steps: list[Generator[Any, Any, Any]], work: DeviceWork) -> list[Any]:
+    """Run the devices' generators from one collective to the next, and return their results."""
+    exchanges = [partial(_all_reduce, exchange) for exchange in work.exchanges]
+    if work.routing:
+        router = Router(work.routing)
+        exchanges += [partial(router.perform, *each) for each in work.routing.all_to_alls]
     replies: Sequence[Array | None] = [None] * len(steps)
     for exchange in [*exchanges, None]:
         done, values = zip(
@@ -225,11 +237,11 @@ def _in_lockstep(steps: list[Generator[Any, Any, Any]], exchanges: Sequence[Exch
         )
         if done != (exchange is None,) * len(steps):
             raise Mismatch(
-                f"the variant makes {'fewer' if exchange else 'more'} all-reduces "
+                f"the variant makes {'fewer' if exchange else 'more'} {_collectives(work)} "
                 f"than the {len(exchanges)} that the rule lists"
             )
         if exchange:
-            replies = _all_reduce(exchange, values)
+            replies = exchange(values)
     return list(values)
 
 

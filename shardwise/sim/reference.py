@@ -117,7 +117,9 @@ def variant(name: str, *ops: str) -> Callable[[Function], Function]:
     """Make a function what a device runs when the local call of one of these ops has this variant.
 
     It may name the variant's parameters, too. If the variant has all-reduces, it is a generator
-    that yields each in turn, as in `total = yield "sum", part`, and returns the outputs.
+    that yields each in turn, as in `total = yield "sum", part`, and returns the outputs. Its
+    all-to-alls are `rows, own = yield "dispatch", rows, destinations` and
+    `(rows,) = yield "combine", rows`.
     """
 
     def register(function: Function) -> Function:

@@ -135,6 +135,17 @@ class Communicator:
         dist.all_reduce(total, _REDUCE_OPS[kind], group)
         return _finished(total, kind, len(peers))
 
+    def all_to_all(
+        self, rows: Tensor, sent: Sequence[int], received: Sequence[int], mesh_axes: Sequence[str]
+    ) -> Tensor:
+        """The numbers of rows are by peer. `check_rank_order` has made that the group's order."""
+        result = rows.new_empty(sum(received), *rows.shape[1:])
+        row = prod(rows.shape[1:]) * rows.element_size()
+        lengths = [[count * row for count in counts] for counts in (received, sent)]
+        group = self._group(mesh_axes)[0]
+        dist.all_to_all_single(_as_bytes(result), _as_bytes(rows.contiguous()), *lengths, group)
+        return result
+
     def _all_reduce(self, step: Step, shard: Tensor) -> Tensor:
         return self.all_reduce(shard, step.before.partial[step.mesh_axes[0]], step.mesh_axes)
 

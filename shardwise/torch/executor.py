@@ -123,7 +123,7 @@ class Execution:
                 if indices is not None:
                     check_indices(indices, None, f"{step.op} in {step.module or 'the module'}")
         noise = op.noise and executor.noise(op.noise, mixed(self._seed, step.node))
-        return op(inputs, self._communicator.all_reduce, noise)
+        return op(inputs, self._communicator.all_reduce, noise, self._communicator.all_to_all)
 
     def opaque(self, step: Compute, inputs: Mapping[str, Any]) -> Mapping[str, Any]:
         if step.phase == "backward" and self._has_no_gradient(step, inputs):

@@ -13,6 +13,7 @@ from shardwise.exchange.torch_kernel import TorchKernel
 from shardwise.graph.graph import map_slot
 from shardwise.spec import PartialKind, TensorSpec
 from shardwise.torch.kernels import find_kernel, unsupported_option
+from shardwise.torch.routing import AllToAll, Peers
 
 __all__: list[str] = []
 
@@ -63,10 +64,21 @@ class LocalOp:
         self._extras["whole"] = {
             k: spec.shape for k, spec in inputs if isinstance(spec, TensorSpec)
         }
-        self._is_idle = not self._exchanges and self._has_nothing_to_do(result)
+        self._extras["peers"] = (routing := result.routing) and Peers.of(routing, position)
+        # A routed op saves what its kernels please, and works for its peers if it has no rows.
+        constraints = result.bound_rule.constraints
+        self._saved = {
+            out.name for out in constraints.outputs if constraints.routed and out.is_opaque
+        }
+        is_alone = not (self._exchanges or constraints.routed)
+        self._is_idle = is_alone and self._has_nothing_to_do(result)
 
     def __call__(
-        self, inputs: Mapping[str, Any], all_reduce: AllReduce, noise: Tensor | None = None
+        self,
+        inputs: Mapping[str, Any],
+        all_reduce: AllReduce,
+        noise: Tensor | None = None,
+        all_to_all: AllToAll | None = None,
     ) -> dict[str, Any]:
         """The needed outputs by name, from the shards of the inputs that the op reads."""
         exchanges = iter(self._exchanges)
@@ -85,11 +97,18 @@ class LocalOp:
                 returned = self._torch_op(arguments, self._likes)
             else:
                 assert self._kernel is not None
-                extras = self._extras | {"noise": noise, "all_reduce": exchange}
+                extras = self._extras | {
+                    "noise": noise,
+                    "all_reduce": exchange,
+                    "all_to_all": all_to_all,
+                }
                 returned = self._kernel(arguments | extras)
             values = returned if isinstance(returned, tuple) else (returned,)
             made = {output.name: value for output, value in zip(self._op.schema.outputs, values)}
-        return {name: self._conformed(made.get(name), like) for name, like in self._likes.items()}
+        return {
+            name: made[name] if name in self._saved else self._conformed(made.get(name), like)
+            for name, like in self._likes.items()
+        }
 
     def _conformed(self, made: Any, like: Any) -> Any:
         if isinstance(like, tuple):

@@ -46,7 +46,8 @@ class Trial(NamedTuple):
 
     @property
     def collectives_match(self) -> bool:
-        return self.predicted == self.observed
+        pairs = map(Transfer.allows, self.predicted, self.observed)
+        return len(self.predicted) == len(self.observed) and all(pairs)
 
 
 def run_trial(setup: Setup, mesh: Mesh, timeout: float) -> Trial:

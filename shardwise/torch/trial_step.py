@@ -19,7 +19,7 @@ from shardwise.frontend import huggingface
 from shardwise.frontend.loading import load_layout, load_model, model_kind
 from shardwise.frontend.modules import summary
 from shardwise.mesh import Mesh
-from shardwise.plan import Plan, Value, make_plan
+from shardwise.plan import Collective, Compute, Plan, Value, make_plan
 from shardwise.spec import TensorSpec
 from shardwise.torch.autograd import run_plan
 from shardwise.torch.communicator import Communicator
@@ -56,6 +56,12 @@ class Transfer(NamedTuple):
     kind: str
     mesh_axes: tuple[str, ...]
     bytes: int
+    most_bytes: int | None = None  # of a predicted one whose size depends on the routing
+
+    def allows(self, observed: "Transfer") -> bool:
+        if self.most_bytes is None:
+            return self == observed
+        return self[:3] == observed[:3] and observed.bytes <= self.most_bytes
 
 
 class Observation(NamedTuple):
@@ -93,9 +99,21 @@ def run_in_parallel(setup: Setup, mesh: Mesh) -> Observation | None:
     tensors, observed = _step(subject, setup.train, communicator)
     if communicator.position or subject.plan is None:
         return None
-    predicted = [Transfer(c.phase, c.kind, c.mesh_axes, c.bytes) for c in subject.plan.collectives]
+    predicted = [_predicted(subject.plan, each) for each in subject.plan.collectives]
     types = {parameter.dtype for parameter in subject.parameters.values()}
     return Observation(subject.plan.graph.name, tensors, types, predicted, observed)
+
+
+def _predicted(plan: Plan, collective: Collective) -> Transfer:
+    transfer = Transfer(collective.phase, collective.kind, collective.mesh_axes, collective.bytes)
+    step = plan.steps[collective.step]
+    routing = step.result.routing if isinstance(step, Compute) and step.result else None
+    if routing is None or collective.kind != "all_to_all" or collective.payload == "routing":
+        return transfer
+    # At worst, all the peers' rows are for this rank.
+    peers = prod(plan.mesh.axes[axis] for axis in collective.mesh_axes)
+    sizes = [prod(x.local_shape()) * dtypes.itemsize(x.dtype) for _, x in routing.all_to_alls]
+    return transfer._replace(most_bytes=peers * max(sizes))
 
 
 def _define_operators(setup: Setup) -> None:

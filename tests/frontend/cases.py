@@ -367,6 +367,14 @@ def writes_through_views(x, y, z):
 
 
 @case
+def grouped_products(whole):
+    """On small whole numbers, as PyTorch traces it in bfloat16 only."""
+    rows, ends = whole.view(3, 8).bfloat16(), torch.tensor([1, 1, 3], dtype=torch.int32)
+    matrices = (rows[:, None] - rows[..., None]).sign()
+    return [F.grouped_mm(rows, each, offs=ends).double() for each in (matrices, matrices.mT)]
+
+
+@case
 def without_gradients(y, z):
     out = y * 2
     with torch.no_grad():

@@ -20,18 +20,25 @@ _SMALL = {
         "ResNetConfig",
         {"embedding_size": 8, "hidden_sizes": [16, 32], "depths": [1, 2], "image_size": 32},
     ),
-    "mixtral": (
-        "MixtralConfig",
-        {
-            **_TEXT,
-            **_TOKENS,
-            "num_hidden_layers": 1,
-            "num_key_value_heads": 2,
-            "num_local_experts": 4,
-        },
-    ),
 }
-DENSE = [name for name in _SMALL if name != "mixtral"]
+DENSE = list(_SMALL)
+
+_SPARSE = {**_TEXT, **_TOKENS, "num_hidden_layers": 1, "num_key_value_heads": 4}
+_SPARSE |= {"num_experts_per_tok": 2}
+_LATENT = {"kv_lora_rank": 8, "q_lora_rank": 8, "qk_rope_head_dim": 4, "qk_nope_head_dim": 4}
+_SMALL |= {
+    "mixtral": ("MixtralConfig", {**_SPARSE, "num_local_experts": 8}),
+    "qwen3_moe": (
+        "Qwen3MoeConfig",
+        {**_SPARSE, "num_experts": 6, "moe_intermediate_size": 16, "norm_topk_prob": True},
+    ),
+    "deepseek_v3": (
+        "DeepseekV3Config",
+        {**_SPARSE, **_LATENT, "v_head_dim": 8, "first_k_dense_replace": 0}
+        | {"n_routed_experts": 8, "n_group": 2, "topk_group": 1, "moe_intermediate_size": 16},
+    ),
+    "gpt_oss": ("GptOssConfig", {**_SPARSE, "num_local_experts": 4, "head_dim": 8}),
+}
 
 
 def small_config(name, *, dropout=True):

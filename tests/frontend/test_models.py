@@ -54,10 +54,3 @@ def test_gpt2_keeps_its_names_its_tied_head_and_its_batch_axis():
     assert (node.op, node.inputs["weight"]) == ("linear_v2", "transformer.h.1.attn.c_attn.weight")
     assert graph.values[node.name].shape == (2, 5, 96)
     assert graph.metadata["tp_plan"] == {}
-
-
-def test_mixtral_plans_with_its_expert_products_listed():
-    graph = from_config(small_config("mixtral"), batch=2, seq=5, dtype="bfloat16", train=True)
-    plan = make_plan(graph, Mesh(tp=2), Layout.from_hf(graph.metadata["tp_plan"]), train=True)
-    listed = [(w.op, w.module) for w in plan.warnings if w.kind == "no_rule"]
-    assert listed == [("aten._grouped_mm.default", "model.layers.0.mlp.experts")] * 2

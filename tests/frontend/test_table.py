@@ -44,7 +44,8 @@ def test_a_pt2_file_gives_the_graph_of_the_live_program(case, tmp_path):
 def test_the_cases_use_every_overload():
     programs = [read_exported(traced(case)[1].exported) for case in CASES]
     used = {functional_name(call.op) for program in programs for call in all_calls(program.calls)}
-    assert TABLE.keys() - used == set()
+    # test_experts.py has the operators of other libraries.
+    assert {name for name in TABLE.keys() - used if name.startswith("aten.")} == set()
 
 
 def test_every_dropped_check_exists_and_changes_nothing():

@@ -16,7 +16,6 @@ from shardwise import Mesh  # noqa: E402
 from shardwise.frontend import SymbolicModel, from_config  # noqa: E402
 from shardwise.frontend.huggingface import build_model, example_inputs  # noqa: E402
 from shardwise.frontend.modules import trace  # noqa: E402
-from shardwise.frontend.opaque import run_opaque  # noqa: E402
 from shardwise.plan import Layout, Planner, TrainingGraph, make_plan  # noqa: E402
 from shardwise.sim.plans import simulate  # noqa: E402
 from tests.frontend.models import DENSE, deep_config, llama_8b_config, small_config  # noqa: E402
@@ -30,8 +29,7 @@ GIB = 2**30
 def small(name, dropout=False):
     """A model's graph, its arrays, and what PyTorch makes of them on one device."""
     torch.manual_seed(0)
-    dtype = "float32" if name == "mixtral" else "float64"  # its experts have no float64 kernel
-    model = build_model(small_config(name, dropout=dropout), dtype=dtype, train=True)
+    model = build_model(small_config(name, dropout=dropout), dtype="float64", train=True)
     with torch.no_grad():
         for parameter in model.parameters():  # or biases are zero, and hide a fault
             parameter += 0.05 * torch.randn_like(parameter)
@@ -50,19 +48,6 @@ def small(name, dropout=False):
 @cache
 def llama_8b():
     return from_config(llama_8b_config(), batch=8, seq=2048, train=True)
-
-
-def run_in_torch(step, inputs):
-    node = next(node for node in small("mixtral")[0].nodes if node.name == step.node)
-    tensors = [torch.tensor(array) for array in inputs["inputs"]]
-    tensors = [x.float().requires_grad_() if x.is_floating_point() else x.int() for x in tensors]
-    results = run_opaque(node.op, node.attributes, tensors)
-    if step.phase == "forward":
-        return [result.detach().double().numpy() for result in results]
-    for result, gradient in zip(results, inputs["output_grads"]):
-        if gradient is not None:
-            result.backward(torch.tensor(gradient).float(), retain_graph=True)
-    return [None if x.grad is None else x.grad.double().numpy() for x in tensors]
 
 
 def assert_matches_pytorch(name, plan, **options):
@@ -92,7 +77,8 @@ def each_way(**counts):
     return {(phase, kind, ("tp",)): count for phase in phases for kind, count in counts.items()}
 
 
-CASES = [(name, layout) for name in ("llama", "gpt2") for layout in Layout.shipped()]
+LAYOUTS = [name for name in Layout.shipped() if "expert" not in name]
+CASES = [(name, layout) for name in ("llama", "gpt2") for layout in LAYOUTS]
 CASES += [
     (name, layout)
     for name in ("bert", "t5", "vit")
@@ -118,14 +104,6 @@ def test_every_op_has_a_rule(name, train):
     plan = make_plan(small(name)[0], Mesh(dp=2), Layout.load("data-parallel"), train=train)
     assert plan.warnings == ()
     assert set(each.kind for each in plan.collectives) == {"all_reduce"}
-
-
-def test_mixtral_plans_with_its_ops_without_a_rule_listed():
-    graph = small("mixtral")[0]
-    plan = make_plan(graph, MESH, Layout.load("tensor-parallel"), train=True)
-    listed = [(w.op, w.module) for w in plan.warnings if w.kind == "no_rule"]
-    assert listed == [(node.op, node.module) for node in graph.nodes if node.is_opaque]
-    assert_matches_pytorch("mixtral", plan, opaque=run_in_torch)
 
 
 @pytest.mark.parametrize(("name", "dropout"), [("llama", False), ("gpt2", False), ("gpt2", True)])

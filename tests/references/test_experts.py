@@ -3,6 +3,33 @@ import pytest
 from tests.references.harness import Torch, check
 
 
+def test_experts_agree_with_a_loop_over_the_picks():
+    torch = Torch()
+    from shardwise.frontend.experts import gated
+
+    def peer(x, index, weights, up, down, up_bias, transposed, **gating):
+        up, down = (up.mT, down.mT) if transposed else (up, down)
+        out = x.new_zeros(len(x), down.shape[1])
+        for token, pick in (index < len(up)).nonzero():
+            expert = index[token, pick]
+            hidden = up[expert] @ x[token] + (0 if up_bias is None else up_bias[expert])
+            out[token] += weights[token, pick] * (down[expert] @ gated(hidden, **gating))
+        return out
+
+    check("experts", torch, peer)
+
+
+def test_grouped_matmul_agrees_with_picking_each_rows_matrix():
+    torch = Torch()
+
+    def peer(x, y, group, transpose_y, first_group):
+        own = group - first_group
+        matrices = (y.mT if transpose_y else y)[own % len(y)]
+        return (x[..., None, :] @ matrices)[..., 0, :] * ((own >= 0) & (own < len(y)))[..., None]
+
+    check("grouped_matmul", torch, peer)
+
+
 @pytest.mark.parametrize("op", ["moe_combine", "moe_combine_auto"])
 def test_combine_agrees_with_torch(op):
     torch = Torch()

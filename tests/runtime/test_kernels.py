@@ -20,6 +20,8 @@ from shardwise.verify.calls.examples import examples  # noqa: E402
 
 MESH = Mesh(a=2, b=3)
 OPS = [op for op in map(registry.get, registry.names()) if find_kernel(op)]
+# It reads what only its forward kernel can make. test_experts.py runs the two together.
+OPS.remove(registry.get("experts_grad"))
 
 # Our backward kernels work these out again.
 NOT_COMPUTED = {"softmax_lse", "invvar", "mean", "variance", "xshape", "inner_cache"}
@@ -43,7 +45,7 @@ def sharded_at_random(spec, rng, share):
 
 
 def run_on_every_device(op, result, needed, shards, noise):
-    """A thread per device, so that they can meet in an all-reduce."""
+    """A thread per device, so that they can meet in a collective."""
     barrier, parts = Barrier(MESH.size, timeout=20), {}
 
     def run(device):
@@ -54,14 +56,23 @@ def run_on_every_device(op, result, needed, shards, noise):
             barrier.wait()
             return stacked.amax(0) if kind == "max" else stacked.sum(0)
 
+        def all_to_all(rows, sent, received, mesh_axes):
+            group = sorted(group_of(MESH, mesh_axes, device))
+            parts[device] = dict(zip(group, rows.split(sent)))
+            barrier.wait()
+            arrived = [parts[peer][device] for peer in group]
+            barrier.wait()
+            assert [*map(len, arrived)] == received
+            return torch.cat(arrived)
+
         mine = {label: torch.tensor(held[device]) for label, held in shards.items()}
         inputs = substituted(result.inputs._asdict(), mine)
         read = {name: value for name, value in inputs.items() if name not in result.unread}
         local = LocalOp(op, result, needed, result.unread, device, torch.device("cpu"))
         draws = local.noise and torch.tensor(split(noise, local.noise)[device])
-        return labelled(local(read, all_reduce, draws).items())
+        return labelled(local(read, all_reduce, draws, all_to_all).items())
 
-    with ThreadPoolExecutor(MESH.size if result.exchanges else 1) as pool:
+    with ThreadPoolExecutor(MESH.size if result.exchanges or result.routing else 1) as pool:
         return list(pool.map(run, range(MESH.size)))
 
 
@@ -79,6 +90,8 @@ def test_kernel_matches_reference(op):
             needed = {name for name, value in expected.items() if value} - NOT_COMPUTED
             if op.name == "instance_norm":
                 needed = {"y"}
+            if op.name == "experts":  # the others are whatever its backward kernel wants
+                needed = {"out"}
             needed.discard("reserve_space")
             held = run_on_every_device(op, result, needed, shards, example.noise)
             for device, outputs in enumerate(held):

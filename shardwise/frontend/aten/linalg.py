@@ -14,7 +14,7 @@ def unflattened(x: Tensor) -> Tensor:
     return x
 
 
-def _untransposed(x: Tensor) -> tuple[Tensor, bool]:
+def untransposed(x: Tensor) -> tuple[Tensor, bool]:
     """The tensor before a swap of its last two axes, and whether there was one."""
     earlier = x.made_by("transpose")
     if earlier and list(earlier["perm"]) == [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2]:
@@ -38,7 +38,7 @@ def linear(b: Builder, x: Tensor, weight: Tensor, bias: Tensor | None = None) ->
 
 def matmul(b: Builder, x: Tensor, **other: Tensor) -> Tensor:
     """ATen's products each have their own name for the second operand."""
-    y, transposed = _untransposed(*other.values())
+    y, transposed = untransposed(*other.values())
     if y.ndim == 2:
         return _times_weight(b, x, y, None, transposed)
     return b.matmul(b.cast(x), b.cast(y), transpose_y=transposed)
@@ -49,7 +49,7 @@ def add_matmul(
 ) -> Tensor:
     x, y = operands.values()
     if (beta, alpha, y.ndim) == (1, 1, 2):
-        weight, transposed = _untransposed(y)
+        weight, transposed = untransposed(y)
         return _times_weight(b, x, weight, bias, transposed)
     product = b.affine(matmul(b, x, other=y), alpha)
     return b.add(product, b.affine(b.cast(bias), beta)) if beta else product  # 0 hides a NaN

@@ -8,6 +8,7 @@ from shardwise.frontend.aten import (
     creation,
     einsum,
     elementwise,
+    experts,
     indexing,
     joins,
     linalg,
@@ -183,6 +184,7 @@ _ENTRIES: dict[str, Expansion] = {
     "addmm baddbmm": linalg.add_matmul,
     "outer": linalg.outer,
     "einsum": einsum.einsum,
+    "_grouped_mm": experts.by_offsets,
     "scaled_dot_product_attention": attention.attention,
     # Layers
     "conv1d conv2d conv3d conv1d.padding conv2d.padding conv3d.padding convolution": (
@@ -219,6 +221,12 @@ def _full_names(overloads: str) -> list[str]:
 
 
 TABLE = {name: entry for names, entry in _ENTRIES.items() for name in _full_names(names)}
+# What transformers' experts call: as they are imported here, and as they are exported elsewhere.
+TABLE |= {
+    "shardwise.experts.default": experts.experts,
+    "shardwise.grouped_matmul.default": experts.grouped_matmul,
+    "transformers.grouped_mm_fallback.default": experts.by_offsets,
+}
 
 # Ops that only check something, and so are dropped.
 CHECKS = frozenset(

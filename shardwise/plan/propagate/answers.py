@@ -7,8 +7,9 @@ from typing import Any
 from shardwise.engine import Result
 from shardwise.errors import ShardingError
 from shardwise.graph.operation import POLICY, Operation, filled, flat
+from shardwise.plan.propagate.inner import inner_collectives, load_of
 from shardwise.plan.shardings import Sharding, Shardings
-from shardwise.resharding import Link, Step, make_step
+from shardwise.resharding import Link, Step
 from shardwise.spec import TensorSpec, pending_of
 
 __all__: list[str] = []
@@ -21,17 +22,21 @@ Given = tuple[Sharding, ...]  # one for each of an operation's inputs, or of its
 class Answer:
     """A way to run an operation. Given `inputs`, it needs nothing moved."""
 
-    __slots__ = ("exchanges", "inputs", "outputs", "result")
+    __slots__ = ("exchanges", "inputs", "load", "outputs", "payloads", "result")
 
     def __init__(self, inputs: Given, outputs: Given, result: Result[Any, Any] | None = None):
         self.inputs, self.outputs = inputs, outputs
         self.result = result  # None until `Answers.result` is asked, if nothing is sharded
-        self.exchanges: list[Step] = []  # the all-reduces inside the local call
+        self.exchanges: list[Step] = []  # the collectives inside the local call
+        self.payloads: list[str] = []  # of those
+        self.load = 1.0  # routing multiplies a device's FLOPs and its ragged outputs by this
 
 
 class Answers:
-    def __init__(self, shardings: Shardings, links: Mapping[str, Link] | None) -> None:
-        self._shardings, self._links = shardings, links
+    def __init__(
+        self, shardings: Shardings, links: Mapping[str, Link] | None, imbalance: float = 1.0
+    ) -> None:
+        self._shardings, self._links, self._imbalance = shardings, links, imbalance
         self._known: dict[tuple[Operation, Given], Answer] = {}
 
     def forward(self, operation: Operation, given: Given) -> Answer:
@@ -83,8 +88,13 @@ class Answers:
                 f"{operation.name}: its rule never accepts the inputs that it asks for"
             )
         answer = Answer(given, self._outputs_of(operation, result), result)
-        if operation.rule and operation.rule.local.all_reduces:
-            answer.exchanges = exchange_steps(result, self._links)
+        if operation.rule and operation.rule.local.variant:
+            answer.load = load_of(result.routing, self._imbalance)
+            for step, payload in inner_collectives(
+                operation.op, result, self._links, self._imbalance
+            ):
+                answer.exchanges.append(step)
+                answer.payloads.append(payload)
         return self._known.setdefault((operation, given), answer)
 
     def _opaque(self, operation: Operation, given: Given) -> list[Given]:
@@ -120,13 +130,3 @@ class Answers:
                 for spec, tensor in zip(specs, operation.outputs, strict=True)
             ]
         )
-
-
-def exchange_steps(result: Result[Any, Any], links: Mapping[str, Link] | None) -> list[Step]:
-    """The all-reduces inside an op's local call."""
-    steps = []
-    for kind, mesh_axes, after in result.exchanges:
-        if axes := [axis for axis in mesh_axes if after.mesh.axes[axis] > 1]:
-            before = after.replace(partial={**after.partial, **dict.fromkeys(axes, kind)})
-            steps.append(make_step("all_reduce", axes, before, after, links))
-    return steps

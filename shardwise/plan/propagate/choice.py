@@ -34,9 +34,11 @@ Goals = tuple[Goal | None, ...]
 class Chooser:
     """What it has worked out holds for every layout on its mesh and links."""
 
-    def __init__(self, mesh: Mesh, links: Mapping[str, Link] | None) -> None:
+    def __init__(
+        self, mesh: Mesh, links: Mapping[str, Link] | None, imbalance: float = 1.0
+    ) -> None:
         self.shardings, self._links = Shardings(mesh), links
-        self.answers = Answers(self.shardings, links)
+        self.answers = Answers(self.shardings, links, imbalance)
         self._costs: dict[tuple[Sharding, Sharding], int] = {}
         self._routes: dict[tuple[Sharding, Sharding], Resharding] = {}
 

@@ -77,8 +77,13 @@ class Propagation:
         def in_use(value: int) -> Sharding:
             if value not in fixed:
                 return whole(values[value].type)
+            stored = fixed[value][0]
+            if values[value].role != "parameter" or stored.axes.isdisjoint(batch):
+                return stored
             # A parameter that is sharded as the batch is, is only stored so, and gathered for use.
-            return fixed[value][0].without(batch if values[value].role == "parameter" else ())
+            # Experts stay where they are, as their tokens come to them.
+            experts = annotated.block.destinations.get(value)
+            return stored.without(batch.difference(() if experts is None else stored.cuts[experts]))
 
         loose = {own: Goal(whole(own), False) for own in {value.type for value in values}}
         by_value = [loose[value.type] if value.is_read else None for value in values]

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import compress
+from math import ceil
 from typing import Any, Literal, NamedTuple
 
 from shardwise.graph.blocks import Block, TrainingNode
@@ -176,7 +177,8 @@ class Fragment:
         reads = tuple(compress(inputs, operation.reads)) if operation.unread else inputs
         writes: Any = [each for each in outputs if each is not None] if None in outputs else outputs
         if answer.exchanges:
-            self._send(answer.exchanges, writes[0], "activation")
+            for exchange, payload in zip(answer.exchanges, answer.payloads):
+                self._send([exchange], writes[0], payload)
         step = reads, writes, origin, owner, operation, answer, inputs, outputs
         self.steps.append(new_tuple(ComputeStep, step))
 
@@ -204,6 +206,8 @@ class Fragment:
                 written = written[1:]
             for tensor in written:
                 made.append((tensor, at, tensors[tensor][2].bytes))
+            if type(step) is ComputeStep and step.answer.load != 1:
+                made[-len(written) :] = _with_load(step, made[-len(written) :])
         return made, views
 
     def _send(self, collectives: Sequence[Step], made: int, payload: str) -> None:
@@ -219,6 +223,13 @@ class Scheduled(NamedTuple):
     forward: Fragment
     backward: Fragment
     in_use: tuple[Sharding, ...]  # how each of its sources is laid out when it is used
+
+
+def _with_load(step: ComputeStep, made: list[tuple[int, int, int]]) -> list[tuple[int, int, int]]:
+    assert step.operation.rule is not None
+    ragged = [step.outputs[at] for at in step.operation.rule.local.ragged]
+    load = step.answer.load
+    return [(each, at, ceil(size * load) if each in ragged else size) for each, at, size in made]
 
 
 def _need(operation: Operation, at: int) -> tuple[str]:

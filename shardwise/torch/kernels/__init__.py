@@ -8,6 +8,7 @@ from shardwise.torch.kernels import (  # noqa: F401
     creation,
     einsum,
     elementwise,
+    experts,
     indexing,
     joins,
     linalg,

@@ -9,6 +9,7 @@ a variant's parameters, and:
     device      where to make new tensors
     noise       uniform random numbers in [0, 1), equal on the ranks that hold the same shard
     all_reduce  performs the op's next exchange on a tensor
+    peers       the ranks that the op's all-to-alls are among, or None; `all_to_all` performs one
 
 It returns the outputs. One is None if it is not needed, or serves only a backward op whose
 kernel here does without it. A kernel never changes its inputs.

@@ -63,6 +63,17 @@ accept_waste(
     when=lambda move: any(0 in spec.shape for spec in move.call.x),
 )
 accept_waste(
+    "experts",
+    reason="Experts carry no pending sum, although they are linear in the routing weights and in "
+    "their last matrices, which are not partial in practice.",
+    when=_resolves,
+)
+accept_waste(
+    "experts_grad",
+    reason="A kernel reads what the forward op saved, which the reference makes again.",
+    when=lambda move: move.name in ("rows", "hidden", "results", "counts"),
+)
+accept_waste(
     "prod_grad",
     reason="It works on a part of the reduced axis only for data without a zero, so it gathers.",
     when=_gathers,
