@@ -18,6 +18,8 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         help="a Hugging Face folder, config.json or hub name, a .pt2 file, a saved graph or plan",
     )
     add("--mesh", action="append", default=[], help="the axes and their sizes, as in dp=2,tp=4")
+    # Released as abbreviations, which later flags would make ambiguous.
+    add("--m", action="append", dest="mesh", default=[], help=argparse.SUPPRESS)
     add(
         "--layout",
         action="append",
@@ -27,6 +29,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         help=f"a layout file; or one of {', '.join(Layout.shipped())}; or hf, for the config's own",
     )
     add("--train", action="store_true", help="a training step, not just the forward pass")
+    add("--tr", "--tra", "--trai", action="store_true", dest="train", help=argparse.SUPPRESS)
     add("--batch", type=count, metavar="N", help="examples in a step, over all devices")
     add("--seq", type=count, metavar="N", help="tokens in an example, as in 8192 or 8k")
     add("--dtype", help="of the weights, such as bf16 (default: the config's)")

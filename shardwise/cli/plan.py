@@ -3,20 +3,32 @@
 import argparse
 import os
 import sys
-from itertools import product
+from itertools import product, zip_longest
 
 from shardwise.cli.arguments import STANDARD_STREAM, output_path
+from shardwise.cli.cost_options import (
+    add_cluster_options,
+    add_job_options,
+    cluster_of,
+    job_of,
+    memory_of,
+    model_to_estimate,
+    trainer_of,
+)
 from shardwise.cli.model_options import add_model_options, layout_names_of, meshes_of, registry_of
 from shardwise.cli.progress import progress
+from shardwise.cost import Estimate, Estimator
 from shardwise.errors import ShardingError
 from shardwise.files import STANDARD_OUTPUT, FilePath, show, write_atomically
 from shardwise.frontend.loading import HF_LAYOUT, default_batch, load_layout, load_model, model_kind
 from shardwise.graph.training import OPTIMIZER_STATES
+from shardwise.mesh import Mesh
 from shardwise.plan import Graph, Plan, Planner, TrainingGraph
+from shardwise.plan.plan_file import save_plan
 from shardwise.plan.report import comparison, html_report, text_report
 from shardwise.plan.report.destinations import check_destinations, path_for
 from shardwise.plan.report.text import printable
-from shardwise.plan.report.units import read_links, read_size
+from shardwise.plan.report.units import read_links, time_text
 
 __all__ = ["add_arguments", "run"]
 
@@ -39,17 +51,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-cache", action="store_true", help="neither read nor write the cache of imports"
     )
-    add = parser.add_argument_group("costs").add_argument
-    add("--latency", action="append", default=[], help="as in tp=2us,dp=20us (default: 10us)")
-    add("--bandwidth", action="append", default=[], help="as in dp=25GB/s (default: 100GB/s)")
-    add(
+    parser.add_argument("--t", action="store_true", dest="train", help=argparse.SUPPRESS)
+    parser.add_argument(
         "--optimizer",
         type=str.lower,
         choices=OPTIMIZER_STATES,
         default="adamw",
         help="whose state to count",
     )
-    add("--device-memory", metavar="SIZE", help="say whether the step fits, as in 80GiB")
+    add_cluster_options(parser)
+    add_job_options(parser)
     add = parser.add_argument_group("output").add_argument
     add(
         "--why",
@@ -71,13 +82,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     # All that can be checked is checked before the import, which takes seconds.
     meshes = meshes_of(options)
-    memory = options.device_memory
-    memory = None if memory is None else read_size(memory, "--device-memory")
+    memory = memory_of(options)
     if not meshes and (not options.save_graph or options.json or options.html or options.why):
         if os.path.isfile(options.model) and model_kind(options.model) == "plan":
             return _report_saved(options, memory)
         raise ShardingError("give a mesh, as in --mesh dp=2,tp=4")
     links = read_links(options.latency, options.bandwidth, meshes)
+    if cluster := cluster_of(options, meshes):
+        job, trainer = job_of(options), trainer_of(options)
     names = layout_names_of(options)
     layouts = {name: load_layout(name) for name in names if name != HF_LAYOUT}
     cases = list(product(names, meshes))
@@ -88,38 +100,70 @@ def run(options: argparse.Namespace) -> int:
     ]
     prints_a_file = _check_outputs([*files, options.save_graph], options)
 
+    # An imported module may change the model's code, which the cache's key does not cover.
+    cache = not options.no_cache and not options.imports
+    plans: list[Plan] = []
+    estimates: list[Estimate] = []
+    if cluster and meshes:
+        with progress(f"importing {options.model}"):
+            model = model_to_estimate(options, registry_of(options), cache)
+            if HF_LAYOUT in names:
+                graph = model if isinstance(model, Graph) else model.graph(seq=options.seq)
+                layouts[HF_LAYOUT] = load_layout(HF_LAYOUT, graph.metadata.get("tp_plan"))
+        estimator = Estimator(model, train=options.train, optimizer=options.optimizer)
+        for name, mesh in cases:
+            with progress(f"planning on {mesh}"):
+                estimates.append(estimator.estimate(cluster, mesh, layouts[name], job, trainer))
+                plans.append(estimator.plan(cluster, mesh, layouts[name], job))
+        _save_graph(plans[0].graph, options.save_graph)
+    else:
+        graph = _imported(options, meshes, cache)
+        _save_graph(graph, options.save_graph)
+        if not meshes:
+            return 0
+        if HF_LAYOUT in names:
+            layouts[HF_LAYOUT] = load_layout(HF_LAYOUT, graph.metadata.get("tp_plan"))
+        planner = Planner(TrainingGraph(graph, train=options.train, optimizer=options.optimizer))
+        for name, mesh in cases:
+            with progress(f"planning on {mesh}"):
+                plans.append(planner.plan(mesh, layouts[name], links=links[meshes.index(mesh)]))
+    labels = [str(name) for name, _ in cases] if len(names) > 1 else None
+    memory = None if estimates else memory  # the estimate has the verdict
+    answer = _answer(plans, labels, options.why, memory)
+    if estimates and not options.why:
+        answer = "\n".join([*map(_estimate_text, estimates), "", answer])
+    for (name, mesh), plan, estimate in zip_longest(cases, plans, estimates):
+        json, html = (
+            path and path_for(path, mesh, meshes, name, names)
+            for path in (options.json, options.html)
+        )
+        _save_plan(plan, json, html, memory, estimate)
+    if not prints_a_file:
+        show(answer)
+    return 0
+
+
+def _estimate_text(estimate: Estimate) -> str:
+    device, job = estimate.cluster.device, estimate.job
+    line = (
+        f"On {estimate.mesh} of {device.name} ({estimate.trainer.name}, {job.precision}, recompute "
+        f"{job.recompute}), a step takes about {time_text(estimate.step_seconds)} and reserves "
+        f"{estimate.reserved_bytes / 2**30:.1f} of {device.memory / 2**30:.1f} GiB."
+    )
+    return "\n".join([printable(line), *[f"Warning: {w.message}" for w in estimate.warnings]])
+
+
+def _imported(options: argparse.Namespace, meshes: list[Mesh], cache: bool) -> Graph:
     with progress(f"importing {options.model}"):
-        graph = load_model(
+        return load_model(
             options.model,
             batch=default_batch(options.model, meshes) if options.batch is None else options.batch,
             seq=options.seq,
             dtype=options.dtype,
             train=options.train,
-            # An imported module may change the model's code, which the cache's key does not cover.
-            cache=not options.no_cache and not options.imports,
+            cache=cache,
             registry=registry_of(options),
         )
-    _save_graph(graph, options.save_graph)
-    if not meshes:
-        return 0
-    if HF_LAYOUT in names:
-        layouts[HF_LAYOUT] = load_layout(HF_LAYOUT, graph.metadata.get("tp_plan"))
-    plans = []
-    planner = Planner(TrainingGraph(graph, train=options.train, optimizer=options.optimizer))
-    for name, mesh in cases:
-        with progress(f"planning on {mesh}"):
-            plans.append(planner.plan(mesh, layouts[name], links=links[meshes.index(mesh)]))
-    labels = [str(name) for name, _ in cases] if len(names) > 1 else None
-    answer = _answer(plans, labels, options.why, memory)
-    for (name, mesh), plan in zip(cases, plans):
-        json, html = (
-            path and path_for(path, mesh, meshes, name, names)
-            for path in (options.json, options.html)
-        )
-        _save_plan(plan, json, html, memory)
-    if not prints_a_file:
-        show(answer)
-    return 0
 
 
 def _report_saved(options: argparse.Namespace, memory: int | None) -> int:
@@ -148,9 +192,16 @@ def _save_graph(graph: Graph, name: str | None) -> None:
         _note("saved the graph", path)
 
 
-def _save_plan(plan: Plan, json: str | None, html: str | None, memory: int | None) -> None:
+def _save_plan(
+    plan: Plan,
+    json: str | None,
+    html: str | None,
+    memory: int | None,
+    estimate: Estimate | None = None,
+) -> None:
     if json:
-        plan.save(path := _destination(json))
+        more = {"estimate": estimate.summary()} if estimate else {}
+        save_plan(plan, path := _destination(json), **more)
         _note("saved the plan", path)
     if html:
         with progress("drawing the page"):

@@ -52,12 +52,7 @@ class TrainingGraph:
         batch: int | None = None,
         seq: int | None = None,
     ) -> None:
-        optimizer = str(optimizer).lower()
-        if optimizer not in OPTIMIZER_STATES:
-            raise ShardingError(
-                f"the optimizer is {optimizer!r}, but it must be one of "
-                f"{', '.join(OPTIMIZER_STATES)}.{did_you_mean(optimizer, OPTIMIZER_STATES)}"
-            )
+        optimizer = optimizer_name(optimizer)
         graph = _at_sizes(model, batch, seq)
         if not graph.outputs:
             raise ShardingError("the graph has no output; mark one with graph.output(value)")
@@ -103,6 +98,15 @@ class TrainingGraph:
         if (op, tensor) not in self._helpers:
             self._helpers[op, tensor] = on_tensors(self.graph.op(op), tensor, tensor, second)
         return self._helpers[op, tensor]
+
+
+def optimizer_name(given: object) -> str:
+    if (name := str(given).lower()) not in OPTIMIZER_STATES:
+        raise ShardingError(
+            f"the optimizer is {name!r}, but it must be one of "
+            f"{', '.join(OPTIMIZER_STATES)}.{did_you_mean(name, OPTIMIZER_STATES)}"
+        )
+    return name
 
 
 def _at_sizes(model: Graph | SymbolicGraph, batch: int | None, seq: int | None) -> Graph:

@@ -56,7 +56,8 @@ class _Outline(NamedTuple):
     causes: Mapping[str, str]
 
 
-def save_plan(plan: PlanContents, path: FilePath) -> None:
+def save_plan(plan: PlanContents, path: FilePath, **more: Any) -> None:
+    """`more` has further keys, which loading passes over."""
     text = cache(str)
     ids = plan.mesh.device_ids
     body = {
@@ -66,6 +67,7 @@ def save_plan(plan: PlanContents, path: FilePath) -> None:
         "train": plan.train,
         "optimizer": plan.optimizer,
         "links": {axis: encoded(link._asdict()) for axis, link in plan.links.items()},
+        **more,
         "collectives": [collective._asdict() for collective in plan.collectives],
         "memory": plan.memory._asdict(),
         "warnings": [warning._asdict() for warning in plan.warnings],

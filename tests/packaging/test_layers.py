@@ -19,7 +19,7 @@ LAYERS = [
     "generated generator",
     "graph compat exchange",
     "plan targets",
-    "frontend sim",
+    "frontend sim cost",
     "verify torch",
     "cli",
     "__main__",

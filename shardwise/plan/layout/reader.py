@@ -37,19 +37,22 @@ def load_layout(source: FilePath, folder: Path = Path(), above: tuple[Path, ...]
         )
     if path.resolve() in above:
         raise ShardingError(f"{name} extends itself; remove one `extends`")
+    return parse_layout(text_of(path, name), name, path.parent, (*above, path.resolve()))
+
+
+def text_of(path: Path, name: str) -> str:
     data = path.read_bytes()
     try:
-        text = data.decode(json.detect_encoding(data))  # UTF-8, 16 or 32, as in YAML
+        return data.decode(json.detect_encoding(data))  # UTF-8, 16 or 32, as in YAML
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ShardingError(f"{name}:{line}: this is not UTF-8 text; save it as that") from None
-    return parse_layout(text, name, path.parent, (*above, path.resolve()))
 
 
 def parse_layout(
     text: str, name: str, folder: Path = Path(), above: tuple[Path, ...] = ()
 ) -> Contents:
-    document = _read_yaml(text, name)
+    document = read_yaml(text, name)
     if not isinstance(document, Located) or "version" not in document:
         raise ShardingError(f"{name}:1: a layout must start with the line `version: {_VERSION}`")
     places = document.places
@@ -74,7 +77,7 @@ def parse_layout(
     return Contents(name, tuple(entries), optional)
 
 
-def _read_yaml(text: str, name: str) -> Any:
+def read_yaml(text: str, name: str, kind: str = "layout") -> Any:
     import yaml
 
     try:
@@ -88,7 +91,7 @@ def _read_yaml(text: str, name: str) -> Any:
         hint = "; YAML takes spaces here, not tabs" if r"'\t'" in str(error.problem) else hint
         raise ShardingError(f"{name}:{line}: not valid YAML: {error.problem}{hint}") from None
     except (yaml.YAMLError, RecursionError):
-        raise ShardingError(f"{name}: not a layout, which is YAML text") from None
+        raise ShardingError(f"{name}: not a {kind}, which is YAML text") from None
     return None if root is None else _plain(root, name, 0, {})
 
 

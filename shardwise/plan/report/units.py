@@ -12,6 +12,7 @@ from shardwise.resharding import Link
 _TIMES = {"s": 1, "ms": 1e-3, "us": 1e-6, "\N{GREEK SMALL LETTER MU}s": 1e-6, "ns": 1e-9, "min": 60}
 _DATA = re.compile(r"(?:([kmgt])(i)?)?(b|bits?|bytes?)?", re.IGNORECASE)
 _PER_SECOND = re.compile(r"(.*)(?:/s|/sec|/second|ps)", re.IGNORECASE)
+_FLOPS = re.compile(r"([kmgtp])?flop(?:s|s?/s|s?/sec)", re.IGNORECASE)
 _QUANTITY = re.compile(r"\s*((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(\D*)")
 _COMMA_IN_NUMBER = re.compile(r"(?<![\w.])\d+,\d+")
 
@@ -35,15 +36,19 @@ def read_time(text: str, option: str, example: str) -> float:
     return _quantity(text, _time_unit, option, example)
 
 
+def read_rate(text: str, option: str) -> float:
+    return _quantity(text, _rate_unit, option, "450GB/s or 3200Gbit/s")
+
+
+def read_flops(text: str, option: str) -> float:
+    return _quantity(text, _flops_unit, option, "989 TFLOP/s")
+
+
 def read_links(
     latencies: Sequence[str], bandwidths: Sequence[str], meshes: Sequence[Mesh]
 ) -> list[dict[str, Link]]:
-    """Each mesh's links, from items such as `tp=2us,dp=20us`. A bare value is for every axis."""
-    axes = list(dict.fromkeys(axis for mesh in meshes for axis in mesh.names))
-    latency = _by_axis(latencies, axes, _time_unit, "--latency", "tp=2us,dp=20us")
-    bandwidth = _by_axis(bandwidths, axes, _rate_unit, "--bandwidth", "tp=300GB/s,dp=400Gbit/s")
-    if 0 in bandwidth.values():
-        raise ShardingError("--bandwidth must be more than 0")
+    """Each mesh's links."""
+    latency, bandwidth = read_link_figures(latencies, bandwidths, meshes)
     default = Link()
     return [
         {
@@ -53,6 +58,18 @@ def read_links(
         }
         for mesh in meshes
     ]
+
+
+def read_link_figures(
+    latencies: Sequence[str], bandwidths: Sequence[str], meshes: Sequence[Mesh]
+) -> tuple[dict[str, float], dict[str, float]]:
+    """By axis, from items such as `tp=2us,dp=20us`. A bare value is for every axis."""
+    axes = list(dict.fromkeys(axis for mesh in meshes for axis in mesh.names))
+    latency = _by_axis(latencies, axes, _time_unit, "--latency", "tp=2us,dp=20us")
+    bandwidth = _by_axis(bandwidths, axes, _rate_unit, "--bandwidth", "tp=300GB/s,dp=400Gbit/s")
+    if 0 in bandwidth.values():
+        raise ShardingError("--bandwidth must be more than 0")
+    return latency, bandwidth
 
 
 def _by_axis(
@@ -107,6 +124,12 @@ def _time_unit(name: str) -> float:
     if short not in _TIMES:
         raise ValueError(did_you_mean(name, _TIMES))
     return _TIMES[short]
+
+
+def _flops_unit(name: str) -> float:
+    if not (found := _FLOPS.fullmatch(name)):
+        raise ValueError("")
+    return float(1000 ** " kmgtp".index((found[1] or " ").lower()))
 
 
 def _size_unit(name: str) -> float:

@@ -32,7 +32,7 @@ class Lifetimes:
     """A tensor is held from the step that makes it to the last that reads it or a view of it."""
 
     def __init__(self, instances: Sequence[Instance], runs: Sequence[Run[Scheduled]]) -> None:
-        self.stretches, numbered = _stretches(instances, runs)
+        self.stretches, numbered = stretches_of(instances, runs)
         self._count = count = sum([len(each.fragment.steps) for each in self.stretches])
         self._last_use = last_use = [count] * numbered
         for fragment, _, start, tensors in self.stretches:
@@ -124,7 +124,7 @@ class Lifetimes:
                 base = offsets[-1]
 
 
-def _stretches(
+def stretches_of(
     instances: Sequence[Instance], runs: Sequence[Run[Scheduled]]
 ) -> tuple[list[Stretch], int]:
     """In the order in which they run; and how many numbers their tensors have."""

@@ -1,0 +1,41 @@
+"""The time of kernels on a device."""
+
+from operator import mul
+
+from shardwise.cost.devices import Device
+from shardwise.cost.profile.profile import Work
+from shardwise.cost.trainers import Trainer
+
+__all__: list[str] = []
+
+# Shares of the rate of a plain product, or of attention's forward kernel.
+_FP8_SPEED = 0.85
+_EXPERTS_SPEED = 0.8
+_ATTENTION_GRADIENT_SPEED = 0.9
+_OPERAND_EXPOSURE = 1.0  # the share of a product's memory traffic that its arithmetic leaves bare
+
+
+class Compute:
+    """A kernel takes a latency, plus its FLOPs and its bytes at the rates that large ones reach.
+
+    So a small or thin product gets a smaller share of the peak than a large one.
+    """
+
+    def __init__(self, device: Device, trainer: Trainer) -> None:
+        matmul = device.matmul_efficiency * trainer.kernel_speed
+        attention = device.bf16 * device.attention_efficiency * trainer.attention_speed
+        bandwidth = device.memory_bandwidth * device.memory_efficiency
+        self._costs = Work(
+            kernels=device.kernel_latency,
+            bytes=1 / bandwidth,
+            operand_bytes=_OPERAND_EXPOSURE / bandwidth,
+            matmul=1 / (device.bf16 * matmul),
+            fp8=1 / ((device.fp8 or device.bf16) * matmul * _FP8_SPEED),
+            fp32=1 / ((device.fp32 or device.bf16 / 16) * matmul),
+            attention=1 / attention,
+            attention_gradient=1 / (attention * _ATTENTION_GRADIENT_SPEED),
+            experts=1 / (device.bf16 * matmul * _EXPERTS_SPEED),
+        )
+
+    def seconds(self, work: Work) -> float:
+        return float(sum(map(mul, work, self._costs)))

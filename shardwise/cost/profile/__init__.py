@@ -1,0 +1,1 @@
+"""What one micro-batch costs in each layer, on no device in particular."""
