@@ -1338,6 +1338,19 @@
   infer_meta:
     spmd_rule: AttentionGradInferSpmd
 
+# Quantization
+
+- backward_op: weight_only_matmul_grad
+  forward: weight_only_matmul (Tensor x, Tensor weight, Tensor scale, Tensor zero_point,
+    Tensor bias, int[] block, bool transpose_weight) -> Tensor(out)
+  args: (Tensor x, Tensor weight, Tensor scale, Tensor zero_point, Tensor bias, Tensor out_grad,
+    int[] block, bool transpose_weight = false)
+  output: Tensor(x_grad), Tensor(bias_grad)
+  optional: zero_point, bias, bias_grad
+  no_need_buffer: x, bias
+  infer_meta:
+    spmd_rule: WeightOnlyMatmulGradInferSpmd
+
 # Mixture of experts
 
 - backward_op: experts_grad

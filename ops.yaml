@@ -1654,6 +1654,37 @@
     spmd_rule: AttentionInferSpmd
   backward: scaled_dot_product_attention_grad
 
+# Quantization
+
+- op: dequantize
+  description: x less the zero point of its block, times the scale of its block.
+  args: (Tensor x, Tensor scale, Tensor zero_point, int[] block, DataType dtype = DataType::FLOAT32)
+  output: Tensor(out)
+  optional: zero_point
+  infer_meta:
+    spmd_rule: DequantizeInferSpmd
+  traits: ForwardOnlyTrait
+
+- op: scaled_matmul
+  description: The product of x and y, each with a scale for every block, plus bias.
+  args: (Tensor x, Tensor y, Tensor x_scale, Tensor y_scale, Tensor bias, int[] x_block,
+    int[] y_block, bool transpose_y = false, DataType dtype = DataType::FLOAT32)
+  output: Tensor(out)
+  optional: bias
+  infer_meta:
+    spmd_rule: ScaledMatmulInferSpmd
+  traits: ForwardOnlyTrait
+
+- op: weight_only_matmul
+  description: The product of x and a quantized weight, plus bias.
+  args: (Tensor x, Tensor weight, Tensor scale, Tensor zero_point, Tensor bias, int[] block,
+    bool transpose_weight = false)
+  output: Tensor(out)
+  optional: zero_point, bias
+  infer_meta:
+    spmd_rule: WeightOnlyMatmulInferSpmd
+  backward: weight_only_matmul_grad
+
 # Mixture of experts
 
 - op: experts

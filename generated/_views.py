@@ -888,6 +888,47 @@ class QGradKGradVGradTensors3(_View):
     attn_mask_grad: TensorSpec | None
 
 
+class XScaleZeroPointTensors(_View):
+    __slots__ = ()
+    x: TensorSpec
+    scale: TensorSpec
+    zero_point: TensorSpec | None
+
+
+class XYXScaleTensors(_View):
+    __slots__ = ()
+    x: TensorSpec
+    y: TensorSpec
+    x_scale: TensorSpec
+    y_scale: TensorSpec
+    bias: TensorSpec | None
+
+
+class XWeightScaleTensors(_View):
+    __slots__ = ()
+    x: TensorSpec
+    weight: TensorSpec
+    scale: TensorSpec
+    zero_point: TensorSpec | None
+    bias: TensorSpec | None
+
+
+class XWeightScaleTensors2(_View):
+    __slots__ = ()
+    x: TensorSpec
+    weight: TensorSpec
+    scale: TensorSpec
+    zero_point: TensorSpec | None
+    bias: TensorSpec | None
+    out_grad: TensorSpec
+
+
+class XGradBiasGradTensors(_View):
+    __slots__ = ()
+    x_grad: TensorSpec
+    bias_grad: TensorSpec | None
+
+
 class XIndexWeightsTensors(_View):
     __slots__ = ()
     x: TensorSpec

@@ -101,6 +101,7 @@ __all__ = [
     "cumsum_grad",
     "depthwise_conv2d",
     "depthwise_conv2d_grad",
+    "dequantize",
     "digamma",
     "digamma_grad",
     "div_scale",
@@ -299,6 +300,7 @@ __all__ = [
     "scale_grad",
     "scaled_dot_product_attention",
     "scaled_dot_product_attention_grad",
+    "scaled_matmul",
     "scatter",
     "scatter_grad",
     "scatter_nd_add",
@@ -388,6 +390,8 @@ __all__ = [
     "unsqueeze_grad",
     "update_loss_scaling_",
     "view_slice",
+    "weight_only_matmul",
+    "weight_only_matmul_grad",
     "where",
     "where_grad",
 ]
@@ -4527,6 +4531,77 @@ def scaled_dot_product_attention_grad(
     """
     return registry.scaled_dot_product_attention_grad_op.forward_entry(
         q, k, v, attn_mask, out, softmax_lse, out_grad, causal, scale
+    )
+
+
+def dequantize(
+    x: TensorSpec,
+    scale: TensorSpec,
+    zero_point: TensorSpec | None = None,
+    block: Sequence[int] = views.MISSING,
+    dtype: str | None = "float32",
+) -> Result[views.XScaleZeroPointTensors, views.OutTensors]:
+    """x less the zero point of its block, times the scale of its block.
+
+    Rule: DequantizeInferSpmd
+    """
+    return registry.dequantize_op.forward_entry(x, scale, zero_point, block, dtype)
+
+
+def scaled_matmul(
+    x: TensorSpec,
+    y: TensorSpec,
+    x_scale: TensorSpec,
+    y_scale: TensorSpec,
+    bias: TensorSpec | None = None,
+    x_block: Sequence[int] = views.MISSING,
+    y_block: Sequence[int] = views.MISSING,
+    transpose_y: bool = False,
+    dtype: str | None = "float32",
+) -> Result[views.XYXScaleTensors, views.OutTensors]:
+    """The product of x and y, each with a scale for every block, plus bias.
+
+    Rule: ScaledMatmulInferSpmd
+    """
+    return registry.scaled_matmul_op.forward_entry(
+        x, y, x_scale, y_scale, bias, x_block, y_block, transpose_y, dtype
+    )
+
+
+def weight_only_matmul(
+    x: TensorSpec,
+    weight: TensorSpec,
+    scale: TensorSpec,
+    zero_point: TensorSpec | None = None,
+    bias: TensorSpec | None = None,
+    block: Sequence[int] = views.MISSING,
+    transpose_weight: bool = False,
+) -> Result[views.XWeightScaleTensors, views.OutTensors]:
+    """The product of x and a quantized weight, plus bias.
+
+    Rule: WeightOnlyMatmulInferSpmd
+    """
+    return registry.weight_only_matmul_op.forward_entry(
+        x, weight, scale, zero_point, bias, block, transpose_weight
+    )
+
+
+def weight_only_matmul_grad(
+    x: TensorSpec,
+    weight: TensorSpec,
+    scale: TensorSpec,
+    zero_point: TensorSpec | None = None,
+    bias: TensorSpec | None = None,
+    out_grad: TensorSpec = views.MISSING,
+    block: Sequence[int] = views.MISSING,
+    transpose_weight: bool = False,
+) -> Result[views.XWeightScaleTensors2, views.XGradBiasGradTensors]:
+    """The gradient of `weight_only_matmul`.
+
+    Rule: WeightOnlyMatmulGradInferSpmd
+    """
+    return registry.weight_only_matmul_grad_op.forward_entry(
+        x, weight, scale, zero_point, bias, out_grad, block, transpose_weight
     )
 
 

@@ -82,6 +82,9 @@ from shardwise.rules.optimizers import check_finite_and_unscale as check_finite_
 from shardwise.rules.optimizers import coalesce_tensor as coalesce_tensor_kernel
 from shardwise.rules.optimizers import sgd as sgd_kernel
 from shardwise.rules.optimizers import update_loss_scaling as update_loss_scaling_kernel
+from shardwise.rules.quantization import dequantize as dequantize_kernel
+from shardwise.rules.quantization import scaled_matmul as scaled_matmul_kernel
+from shardwise.rules.quantization import weight_only_matmul as weight_only_matmul_kernel
 from shardwise.rules.reductions import arg_extreme as arg_extreme_kernel
 from shardwise.rules.reductions import inseparable as inseparable_kernel
 from shardwise.rules.reductions import mean as mean_kernel
@@ -6077,6 +6080,92 @@ scaled_dot_product_attention_grad_op = Op(
 )
 
 
+dequantize_op = Op(
+    Schema(
+        "dequantize",
+        (
+            Argument("x", "Tensor"),
+            Argument("scale", "Tensor"),
+            Argument("zero_point", "Tensor", optional=True),
+            Argument("block", "int[]"),
+            Argument("dtype", "DataType", default="float32"),
+        ),
+        (Output("out"),),
+        description="x less the zero point of its block, times the scale of its block.",
+        forward_only=True,
+    ),
+    rule="DequantizeInferSpmd",
+    kernel=dequantize_kernel,
+)
+
+
+scaled_matmul_op = Op(
+    Schema(
+        "scaled_matmul",
+        (
+            Argument("x", "Tensor"),
+            Argument("y", "Tensor"),
+            Argument("x_scale", "Tensor"),
+            Argument("y_scale", "Tensor"),
+            Argument("bias", "Tensor", optional=True),
+            Argument("x_block", "int[]"),
+            Argument("y_block", "int[]"),
+            Argument("transpose_y", "bool", default=False),
+            Argument("dtype", "DataType", default="float32"),
+        ),
+        (Output("out"),),
+        description="The product of x and y, each with a scale for every block, plus bias.",
+        forward_only=True,
+    ),
+    rule="ScaledMatmulInferSpmd",
+    kernel=scaled_matmul_kernel,
+)
+
+
+weight_only_matmul_op = Op(
+    Schema(
+        "weight_only_matmul",
+        (
+            Argument("x", "Tensor"),
+            Argument("weight", "Tensor"),
+            Argument("scale", "Tensor"),
+            Argument("zero_point", "Tensor", optional=True),
+            Argument("bias", "Tensor", optional=True),
+            Argument("block", "int[]"),
+            Argument("transpose_weight", "bool", default=False),
+        ),
+        (Output("out"),),
+        description="The product of x and a quantized weight, plus bias.",
+    ),
+    rule="WeightOnlyMatmulInferSpmd",
+    kernel=weight_only_matmul_kernel,
+)
+
+
+weight_only_matmul_grad_op = Op(
+    Schema(
+        "weight_only_matmul_grad",
+        (
+            Argument("x", "Tensor"),
+            Argument("weight", "Tensor"),
+            Argument("scale", "Tensor"),
+            Argument("zero_point", "Tensor", optional=True),
+            Argument("bias", "Tensor", optional=True),
+            Argument("out_grad", "Tensor"),
+            Argument("block", "int[]"),
+            Argument("transpose_weight", "bool", default=False),
+        ),
+        (Output("x_grad"), Output("bias_grad", optional=True)),
+        no_need_buffer=("x", "bias"),
+        forward_args=("x", "weight", "scale", "zero_point", "bias", "block", "transpose_weight"),
+        forward_outputs=("out",),
+    ),
+    rule="WeightOnlyMatmulGradInferSpmd",
+    kernel=weight_only_matmul_kernel,
+    forward=weight_only_matmul_op,
+)
+
+
 experts_op = Op(
     Schema(
         "experts",
@@ -6861,6 +6950,10 @@ OPS = Registry(
         fused_rotary_position_embedding_grad_op,
         scaled_dot_product_attention_op,
         scaled_dot_product_attention_grad_op,
+        dequantize_op,
+        scaled_matmul_op,
+        weight_only_matmul_op,
+        weight_only_matmul_grad_op,
         experts_op,
         experts_grad_op,
         grouped_matmul_op,

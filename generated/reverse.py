@@ -63,6 +63,7 @@ __all__ = [
     "cummin",
     "cumsum",
     "depthwise_conv2d",
+    "dequantize",
     "digamma",
     "div_scale",
     "divide",
@@ -170,6 +171,7 @@ __all__ = [
     "rsqrt",
     "scale",
     "scaled_dot_product_attention",
+    "scaled_matmul",
     "scatter",
     "scatter_nd_add",
     "selu",
@@ -218,6 +220,7 @@ __all__ = [
     "unsqueeze",
     "update_loss_scaling_",
     "view_slice",
+    "weight_only_matmul",
     "where",
 ]
 
@@ -2229,6 +2232,55 @@ def scaled_dot_product_attention(
     """How to lay out the inputs of `scaled_dot_product_attention` to get the wanted outputs."""
     return registry.scaled_dot_product_attention_op.reverse_entry(
         q, k, v, attn_mask, causal, scale, out, softmax_lse
+    )
+
+
+def dequantize(
+    x: TensorSpec,
+    scale: TensorSpec,
+    zero_point: TensorSpec | None = None,
+    block: Sequence[int] = views.MISSING,
+    dtype: str | None = "float32",
+    *,
+    out: TensorSpec | None = None,
+) -> Result[views.XScaleZeroPointTensors, views.OutTensors]:
+    """How to lay out the inputs of `dequantize` to get the wanted outputs."""
+    return registry.dequantize_op.reverse_entry(x, scale, zero_point, block, dtype, out)
+
+
+def scaled_matmul(
+    x: TensorSpec,
+    y: TensorSpec,
+    x_scale: TensorSpec,
+    y_scale: TensorSpec,
+    bias: TensorSpec | None = None,
+    x_block: Sequence[int] = views.MISSING,
+    y_block: Sequence[int] = views.MISSING,
+    transpose_y: bool = False,
+    dtype: str | None = "float32",
+    *,
+    out: TensorSpec | None = None,
+) -> Result[views.XYXScaleTensors, views.OutTensors]:
+    """How to lay out the inputs of `scaled_matmul` to get the wanted outputs."""
+    return registry.scaled_matmul_op.reverse_entry(
+        x, y, x_scale, y_scale, bias, x_block, y_block, transpose_y, dtype, out
+    )
+
+
+def weight_only_matmul(
+    x: TensorSpec,
+    weight: TensorSpec,
+    scale: TensorSpec,
+    zero_point: TensorSpec | None = None,
+    bias: TensorSpec | None = None,
+    block: Sequence[int] = views.MISSING,
+    transpose_weight: bool = False,
+    *,
+    out: TensorSpec | None = None,
+) -> Result[views.XWeightScaleTensors, views.OutTensors]:
+    """How to lay out the inputs of `weight_only_matmul` to get the wanted outputs."""
+    return registry.weight_only_matmul_op.reverse_entry(
+        x, weight, scale, zero_point, bias, block, transpose_weight, out
     )
 
 

@@ -31,7 +31,7 @@ _EXTRAS = {
     "verify": ("numpy",),
     "plan": ("yaml",),
     "torch": ("torch",),
-    "hf": ("transformers",),
+    "hf": ("transformers", "peft"),
 }
 _BAD_INPUT, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
 

@@ -37,6 +37,19 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     add_import_option(parser)
 
 
+def add_tuning_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--freeze",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="parameters or modules that are not trained, as in '*.embed_tokens'; may be repeated",
+    )
+    add("--lora", type=count, metavar="RANK", help="train adapters on the linear layers alone")
+    add("--revision", help="the branch, tag or commit of a hub name")
+
+
 def registry_of(options: argparse.Namespace) -> Registry | None:
     """The ops of --package, once the modules of --import have defined their operators."""
     import_modules(options.imports)

@@ -15,7 +15,13 @@ from shardwise.cli.cost_options import (
     model_to_estimate,
     trainer_of,
 )
-from shardwise.cli.model_options import add_model_options, layout_names_of, meshes_of, registry_of
+from shardwise.cli.model_options import (
+    add_model_options,
+    add_tuning_options,
+    layout_names_of,
+    meshes_of,
+    registry_of,
+)
 from shardwise.cli.progress import progress
 from shardwise.cost import Estimate, Estimator
 from shardwise.errors import ShardingError
@@ -48,6 +54,7 @@ _REPORT_OPTIONS = (
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Repeat --mesh or --layout to compare. A FILE of - is standard output."
     add_model_options(parser)
+    add_tuning_options(parser)
     parser.add_argument(
         "--no-cache", action="store_true", help="neither read nor write the cache of imports"
     )
@@ -163,6 +170,9 @@ def _imported(options: argparse.Namespace, meshes: list[Mesh], cache: bool) -> G
             train=options.train,
             cache=cache,
             registry=registry_of(options),
+            freeze=options.freeze,
+            lora=options.lora,
+            revision=options.revision,
         )
 
 

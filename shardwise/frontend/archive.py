@@ -33,6 +33,7 @@ _MAX_JSON_BYTES = 1 << 30
 _DTYPES = {
     **{1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 12: "bool"},
     **{28: "uint16", 34: "uint32", 35: "uint64", 29: "float8_e4m3fn", 30: "float8_e5m2"},
+    **{31: "float8_e4m3fnuz", 32: "float8_e5m2fnuz", 33: "float8_e8m0fnu"},
     **{6: "float16", 7: "float32", 8: "float64", 13: "bfloat16", 10: "complex64", 11: "complex128"},
 }
 _MEMORY_FORMATS = {1: "contiguous_format", 2: "channels_last", 3: "channels_last_3d"}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import lcm
 from os import PathLike, fspath
 from pathlib import Path
@@ -16,6 +16,7 @@ from shardwise.files import json_problem, not_json_because
 from shardwise.frontend.archive import DAMAGE, read_archive
 from shardwise.frontend.huggingface import DEFAULT_BATCH, from_config
 from shardwise.frontend.lowering import lower
+from shardwise.frontend.tuning import frozen, patterns_of
 from shardwise.graph.graph import Graph
 from shardwise.graph.own_ops import RegistryLike
 from shardwise.mesh import Mesh
@@ -68,6 +69,9 @@ def load_model(
     train: bool = False,
     cache: bool = False,
     registry: RegistryLike | None = None,
+    freeze: str | Iterable[str] = (),
+    lora: int | None = None,
+    revision: str | None = None,
 ) -> Graph:
     """The graph of a saved graph or plan, a .pt2 file, or a Hugging Face model's config.
 
@@ -76,8 +80,23 @@ def load_model(
     kind = model_kind(model)
     if kind == "config":
         return from_config(
-            model, batch=batch, seq=seq, dtype=dtype, train=train, cache=cache, registry=registry
+            model,
+            batch=batch,
+            seq=seq,
+            dtype=dtype,
+            train=train,
+            cache=cache,
+            registry=registry,
+            freeze=freeze,
+            lora=lora,
+            revision=revision,
         )
+    for option, given in ("lora", lora), ("revision", revision):
+        if given is not None:
+            raise ShardingError(
+                f"{fspath(model)}: {option} is for a Hugging Face model, and this one is already "
+                "traced; leave the option out"
+            )
     if kind == "plan":
         graph = Plan.load(model, registry=registry).graph
     elif kind == "graph":
@@ -85,6 +104,9 @@ def load_model(
     else:
         graph = _from_archive(Path(model), registry)
     _check_matches(graph, fspath(model), batch, seq, dtype)
+    parameters = [name for name, value in graph.values.items() if value.role == "parameter"]
+    for name in frozen(patterns_of(freeze), [*parameters, *graph.aliases]):
+        graph.freeze(name)
     return graph
 
 

@@ -19,6 +19,7 @@ from shardwise.frontend.program import (
     Block,
     Call,
     Program,
+    Quantization,
     Ref,
     Source,
     Symbol,
@@ -38,11 +39,14 @@ _UNKNOWN_STORAGE = Symbol("unknown", "place in memory that a plan does not keep"
 
 
 def lower(
-    program: Program, name: str, registry: RegistryLike | None = None
+    program: Program,
+    name: str,
+    registry: RegistryLike | None = None,
+    quantized: Mapping[str, Quantization] | None = None,
 ) -> tuple[Graph, dict[str, str]]:
     """The graph, and its name for each source, by the program's name of that tensor."""
     graph = Graph(name, registry=registry)
-    lowering = _Lowering(graph, program)
+    lowering = _Lowering(graph, program, quantized or {})
     lowering.run(program.calls, with_gradients=True)
     results = {label: lowering.read(ref) for label, ref in program.outputs.items()}
     updates = lowering.updates(program)
@@ -58,18 +62,23 @@ def lower(
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, program: Program) -> None:
+    def __init__(self, graph: Graph, program: Program, quantized: Mapping[str, Quantization]):
         self.builder = Builder(graph)
         self._torch_ops = TorchOps(graph._registry or ())
         self.given: dict[str, Tensor] = {}
         self._cells: dict[str, Cell] = {}
         self._used = _used_names(program)
         self._autocast: dict[str, str] = {}  # the dtype, by device type
+        self._unread: dict[str, dict[str, Any]] = {}  # arguments of `dequantize`, by source
         by_name: dict[str, str] = {}
         # Inputs go last, since only they can be renamed.
         for source in sorted(program.sources, key=lambda source: source.role == "input"):
             ref = by_name[source.name] = source.ref.name
-            if source.tied_to is None:
+            if source.name in quantized:
+                self._unread[ref] = _declare_quantized(graph, source, quantized[source.name])
+                self.given[ref] = self._unread[ref]["x"]
+                self._cells[ref] = Cell(self.given[ref], ref=source.ref)
+            elif source.tied_to is None:
                 self.given[ref] = _declare(graph, source)
                 self._cells[ref] = Cell(self.given[ref], ref=source.ref)
             else:
@@ -96,6 +105,8 @@ class _Lowering:
 
     def run(self, calls: Sequence[Call], with_gradients: bool) -> None:
         for call in calls:
+            if self._unread:
+                self._dequantize_for(call)
             if call.op in (_GRAD_MODE, _AUTOCAST):
                 self._run_block(call, with_gradients)
             elif call.op == GRADIENT_HOOK:  # all later readers get the hooked tensor
@@ -106,6 +117,14 @@ class _Lowering:
                 self._run_call(self._on_storage(call), with_gradients)
             elif not call.results and call.op not in CHECKS:
                 raise _hidden_change(call)
+
+    def _dequantize_for(self, call: Call) -> None:
+        """As late as can be, so that only one layer's weights are held at full precision."""
+        for ref in refs_in(list(call.arguments.values())):
+            if arguments := self._unread.pop(ref.name, None):
+                self.builder.module, self.builder.origin = call.module, call.name
+                weight = self.builder.dequantize(**arguments)
+                self.given[ref.name] = self._cells[ref.name].tensor = weight
 
     def _run_block(self, call: Call, with_gradients: bool) -> None:
         given = list(call.arguments.values())
@@ -292,6 +311,24 @@ def _declare(graph: Graph, source: Source) -> Tensor:
             name += "_"
         graph.input(name, ref.shape, ref.dtype, trainable=source.trainable)
     return Tensor(ref.shape, ref.dtype, source.trainable, name=name)
+
+
+def _declare_quantized(graph: Graph, source: Source, how: Quantization) -> dict[str, Any]:
+    """Gives the arguments with which `dequantize` makes the tensor that the program reads."""
+
+    def declared(suffix: str, shape: tuple[int, ...], dtype: str) -> Tensor:
+        graph.parameter(source.name + suffix, shape, dtype, trainable=False)
+        return Tensor(shape, dtype, name=source.name + suffix)
+
+    shape, zeros = source.ref.shape, how.zero_point_dtype
+    blocks = tuple([-(-size // length) for size, length in zip(shape, how.block)])
+    return {
+        "x": declared("", shape, how.dtype),
+        "scale": declared("_scale", blocks, how.scale_dtype),
+        "zero_point": declared("_zero_point", blocks, zeros) if zeros else None,
+        "block": how.block,
+        "dtype": source.ref.dtype,
+    }
 
 
 def _check_plannable(ref: Ref, what: str) -> None:

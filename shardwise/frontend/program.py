@@ -65,6 +65,15 @@ class Source(NamedTuple):
     data: Any = None
 
 
+class Quantization(NamedTuple):
+    """How a parameter is stored that the program reads at full precision."""
+
+    dtype: str
+    block: tuple[int, ...]  # on each axis, how many elements share a scale
+    scale_dtype: str
+    zero_point_dtype: str | None = None
+
+
 class Program(NamedTuple):
     sources: tuple[Source, ...]
     calls: tuple[Call, ...]

@@ -128,6 +128,11 @@ class Graph:
         self._aliases[name] = value.name
         return value
 
+    def freeze(self, parameter: Value | str) -> None:
+        """Leave a parameter out of training."""
+        value = self._value(parameter)
+        self._values[value.name] = value._replace(trainable=False)
+
     @contextmanager
     def module(self, name: str) -> Iterator[None]:
         """Put the nodes added inside the `with` block in a submodule of the current module."""

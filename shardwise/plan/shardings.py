@@ -49,7 +49,7 @@ class Sharding:
         self.axes = _axes(cuts)  # the mesh axes that shard it
         self.resolved: Sharding = table.get(tensor, cuts) if pending else self  # nothing pending
         local = self.spec.local_shape() if self.axes else tensor.shape
-        self.bytes: int = prod(local) * dtypes.itemsize(tensor.dtype)  # on the fullest device
+        self.bytes: int = dtypes.nbytes(tensor.dtype, prod(local))  # on the fullest device
 
     @property
     def used_axes(self) -> frozenset[str]:

@@ -21,4 +21,4 @@ def used_axes(spec: TensorSpec) -> frozenset[str]:
 @lru_cache(maxsize=1 << 12)
 def local_bytes(spec: TensorSpec) -> int:
     """What the fullest device holds."""
-    return prod(spec.local_shape()) * dtypes.itemsize(spec.dtype)
+    return dtypes.nbytes(spec.dtype, prod(spec.local_shape()))

@@ -23,6 +23,8 @@ from shardwise.spec import TensorSpec, has_empty_shard
 
 __all__: list[str] = []
 
+IMPORT_WARNINGS = "import_warnings"  # in a graph's metadata: pairs of a kind and a message
+
 _LARGE_PARAMETER = 16 << 20
 _LARGE_SHARE = 0.1  # of the layers' weights; a router of experts, say, is less
 _NAMES_SHOWN = 6
@@ -42,9 +44,11 @@ def warnings_of(
     return (
         *(() if all_have_rules else _without_rule(plan)),
         *(_without_gradient(training) if any(node.stops_gradient for node in nodes) else ()),
+        *_from_import(plan),
         *_unused_axes(plan),
         *_empty_shards(plan),
         *_lost_shardings(plan, chooser, moves, in_use),
+        *_split_blocks(plan, moves, in_use),
         *_single_heads(plan, [each.move for each in moves]),
         *_gathered_outputs(plan, moves),
         *_replicated_parameters(plan, annotated),
@@ -90,6 +94,14 @@ def _without_gradient(training: TrainingGraph) -> Iterator[PlanWarning]:
                 )
                 made = instance.names[stop.outputs[0]]
                 yield PlanWarning("no_gradient", message, node.module, made, 0, node.op)
+
+
+def _from_import(plan: Plan) -> Iterator[PlanWarning]:
+    noted = plan.graph.metadata.get(IMPORT_WARNINGS)
+    for each in noted if isinstance(noted, list) else ():
+        match each:
+            case [str(kind), str(message)]:
+                yield PlanWarning(kind, message, "", "", 0)
 
 
 def _unused_axes(plan: Plan) -> Iterator[PlanWarning]:
@@ -176,6 +188,30 @@ def _indivisible(reader: Operation, source: TensorSpec, dim: int) -> tuple[str, 
     if units % prod(source.mesh.axes[axis] for axis in axes) == 0:
         return None
     return "indivisible", _does_not_divide(reader.name, after, source.mesh, units, axes)
+
+
+def _split_blocks(
+    plan: Plan, moves: list[ForwardMove], in_use: Mapping[str, Sharding]
+) -> Iterator[PlanWarning]:
+    """A quantized weight is gathered, as its shards would end inside the blocks of its scales."""
+    for move, name, _, _ in moves:
+        scale = plan.graph.values.get(f"{name}_scale")
+        if scale is None or name not in in_use or len(scale.shape) != move.route.source.ndim:
+            continue
+        spec, kept = in_use[name].spec, sharding_axes(move.route.target)
+        for size, blocks, axes in zip(spec.shape, scale.shape, spec.dims):
+            devices = prod(plan.mesh.axes[axis] for axis in axes)
+            if (
+                1 < blocks < size
+                and not kept.issuperset(axes)
+                and (blocks % devices or size % blocks)
+            ):
+                message = (
+                    f"{name}, {spec}, is gathered ({size_text(move.route.bytes)}), as {devices} "
+                    f"equal shards on {' x '.join(axes)} would cut through its {blocks} blocks, "
+                    "each of which has one scale"
+                )
+                yield PlanWarning("indivisible", message, move.module, name, move.route.bytes)
 
 
 def _single_heads(plan: Plan, moves: list[Move]) -> Iterator[PlanWarning]:

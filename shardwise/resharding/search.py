@@ -124,14 +124,14 @@ class _Search:
     def __init__(
         self, spec: TensorSpec, start: State, goal: State, moving: Group, links: dict[str, Link]
     ) -> None:
-        sizes, itemsize = spec.mesh.axes, dtypes.itemsize(spec.dtype) or 1
+        sizes, bits = spec.mesh.axes, dtypes.bits(spec.dtype) or 8
         self._start, self._goal, self._may_stay = start, goal[0], frozenset(goal[1])
         self._placements = Placements(spec.shape, sizes, (start[0], goal[0]), moving)
         self._devices = {group: prod(sizes[a] for a in group) for group in groups_of(moving)}
         self._ticks: dict[Group, tuple[int, int]] = {}  # per collective, and per element sent
         for group in self._devices:
             latency, bandwidth = slowest(links[axis] for axis in group)
-            per_element = round(_TICKS_PER_SECOND / bandwidth) * itemsize
+            per_element = round(_TICKS_PER_SECOND / bandwidth) * bits // 8
             self._ticks[group] = round(latency * _TICKS_PER_SECOND), per_element
         self._best_latency = min(latency for latency, _ in self._ticks.values())
         self._best_rate = min(rate for _, rate in self._ticks.values())

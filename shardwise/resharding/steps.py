@@ -91,9 +91,9 @@ def make_step(
     held = prod(before.local_shape()), prod(after.local_shape())
     buffer, sent = volume(kind, prod(sizes.values()), *held, before.cuts, after.cuts)
     by_axis = dict(zip(mesh.names, links_in_mesh_order(mesh, links)))
-    link, itemsize = slowest(by_axis[axis] for axis in axes), dtypes.itemsize(before.dtype)
-    time = link.latency + sent * itemsize / link.bandwidth
-    return Step(kind, axes, before, after, buffer * itemsize, sent * itemsize, time)
+    link = slowest(by_axis[axis] for axis in axes)
+    buffer, sent = dtypes.nbytes(before.dtype, buffer), dtypes.nbytes(before.dtype, sent)
+    return Step(kind, axes, before, after, buffer, sent, link.latency + sent / link.bandwidth)
 
 
 def volume(

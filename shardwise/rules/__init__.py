@@ -15,6 +15,7 @@ from shardwise.rules import (
     movement,
     norms,
     optimizers,
+    quantization,
     reductions,
     reshapes,
     scans,
@@ -28,5 +29,6 @@ KERNELS = KernelTable.of_modules(
     [
         *(attention, creation, defaults, einsum, elementwise, experts, indexing, joins, linalg),
         *(losses, movement, norms, optimizers, reductions, reshapes, scans, slices, vision),
+        quantization,
     ]
 )

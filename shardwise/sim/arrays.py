@@ -17,4 +17,6 @@ def numpy_type(dtype: str) -> np.dtype[Any]:
     """The type that a simulation computes in. It is wide, so that rounding hides no fault."""
     if dtype.startswith("complex"):
         return np.dtype(np.complex128)
-    return np.dtype(np.float64 if dtypes.is_floating(dtype) or dtype == dtypes.UNKNOWN else dtype)
+    if dtypes.is_floating(dtype) or dtype == dtypes.UNKNOWN:
+        return np.dtype(np.float64)
+    return np.dtype(f"{dtype[:-1]}8" if dtypes.bits(dtype) < 8 else dtype)

@@ -237,6 +237,8 @@ def _graph(setup: Setup, communicator: Communicator) -> _Subject:
 
 def _made_up(value: Value) -> Tensor:
     """Values that most models accept: a graph does not tell the range of its indices."""
+    if dtypes.bits(value.dtype) < 8:
+        raise ShardingError(f"{value.name} is {value.dtype}, which can be planned but not run")
     dtype = getattr(torch, value.dtype)
     if value.data is not None:
         return torch.tensor(value.data, dtype=dtype).reshape(value.shape)

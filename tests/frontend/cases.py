@@ -383,3 +383,16 @@ def without_gradients(y, z):
     out.detach().mul_(3)
     with torch.autocast("cpu", enabled=False):
         return frozen * y, out
+
+
+@case
+def quantized_products(whole):
+    """Small whole numbers and halves, which every type holds exactly."""
+    wide = whole.repeat(4, 8).float()
+    x, scales = wide.to(torch.float8_e4m3fn), wide[:, :1].contiguous() / 2
+    one, options = scales[0, 0].clone(), {"out_dtype": torch.float32}
+    return [
+        torch._scaled_mm(x, x.t(), one, one, **options),
+        torch._scaled_mm(x, x.t(), scales, scales.t(), **options),
+        aten._weight_int8pack_mm(wide, wide.to(torch.int8), scales.flatten()),
+    ]

@@ -149,10 +149,11 @@ def test_a_hit_imports_no_framework_and_prints_what_no_cache_prints(windowed, fo
 
 
 def test_the_key_covers_all_that_an_import_depends_on(tiny, monkeypatch):
-    def key(dtype=None, train=False, ops=registry.OPS):
-        return key_of(str(tiny), dtype, train, ops)
+    def key(dtype=None, train=False, ops=registry.OPS, **options):
+        return key_of(str(tiny), dtype, train, ops, **options)
 
     keys = [key(), key(dtype="bfloat16"), key(train=True), key(ops=list(registry.OPS)[1:])]
+    keys += [key(freeze=["a"]), key(freeze=["b"]), key(lora=4), key(lora=8), key(revision="v2")]
     for package in "shardwise", "torch", "transformers":
         with monkeypatch.context() as patch:
             real, newer = importlib.metadata.distributions, [SimpleNamespace(version="99")]

@@ -25,8 +25,12 @@ def untransposed(x: Tensor) -> tuple[Tensor, bool]:
 def _times_weight(
     b: Builder, x: Tensor, weight: Tensor, bias: Tensor | None, transposed: bool
 ) -> Tensor:
-    rows, weight = b.cast(unflattened(x)), b.cast(weight)
-    if bias and weight.ndim == 2 and bias.shape == b.shape[-1:]:
+    rows, stored, weight = b.cast(unflattened(x)), weight.made_by("dequantize"), b.cast(weight)
+    is_layer = weight.ndim == 2 and (not bias or bias.shape == b.shape[-1:])
+    if stored and is_layer:
+        parts = stored["x"], stored["scale"], stored["zero_point"], bias and b.cast(bias)
+        return b.reshape(b.weight_only_matmul(rows, *parts, stored["block"], transposed), b.shape)
+    if bias and is_layer:
         return b.reshape(b.linear_v2(rows, weight, b.cast(bias), transposed), b.shape)
     product = b.reshape(b.matmul(rows, weight, transpose_y=transposed and weight.ndim > 1), b.shape)
     return b.add(product, b.cast(bias)) if bias else product

@@ -15,6 +15,7 @@ from shardwise.frontend.aten import (
     losses,
     movement,
     norms,
+    quantization,
     reductions,
     reshapes,
     scans,
@@ -183,6 +184,8 @@ _ENTRIES: dict[str, Expansion] = {
     "matmul mm bmm mv dot": linalg.matmul,
     "addmm baddbmm": linalg.add_matmul,
     "outer": linalg.outer,
+    "_scaled_mm": quantization.scaled_matmul,
+    "_weight_int8pack_mm": quantization.int8_matmul,
     "einsum": einsum.einsum,
     "_grouped_mm": experts.by_offsets,
     "scaled_dot_product_attention": attention.attention,
@@ -238,7 +241,7 @@ CHECKS = frozenset(
 
 # Arguments that no expansion is given: they mean nothing to a plan, or the result shows them.
 DESCRIBED_BY_RESULT = frozenset(
-    {"dtype", "device", "layout", "memory_format", "non_blocking", "pin_memory"}
+    {"dtype", "out_dtype", "device", "layout", "memory_format", "non_blocking", "pin_memory"}
 )
 
 # In-place overloads whose plain form has another overload name.

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from shardwise.frontend.folding.folded import Folded, Replay, Span
-from shardwise.frontend.program import Block, Call, Program, Ref, Source, Symbol
+from shardwise.frontend.program import Block, Call, Program, Quantization, Ref, Source, Symbol
 from shardwise.frontend.symbolic.sizes import Domain, Expression
 from shardwise.frontend.symbolic.trace import Trace
 
@@ -18,6 +18,7 @@ _RECORDS = (
     Expression,
     Folded,
     Program,
+    Quantization,
     Ref,
     Replay,
     Source,

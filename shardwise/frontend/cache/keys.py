@@ -18,40 +18,50 @@ _PACKAGE = Path(__file__).parents[2]
 _VERSIONED = ("shardwise", "torch", "transformers")
 
 
-def key_of(name: str, dtype: str | None, train: bool, ops: Iterable[Op]) -> str | None:
+def key_of(
+    name: str,
+    dtype: str | None,
+    train: bool,
+    ops: Iterable[Op],
+    *,
+    freeze: Iterable[str] = (),
+    lora: int | None = None,
+    revision: str | None = None,
+) -> str | None:
     """None where something is amiss, which the import then reports in its own words."""
     schemas = [repr(op.schema) for op in ops]
     try:
-        options = [dtype and dtypes.canonical(dtype), bool(train)]
-        parts = [_config(name), options, schemas, _versions(), _own_code()]
+        options = [dtype and dtypes.canonical(dtype), bool(train), sorted(freeze), lora, revision]
+        versions = _versions(*_VERSIONED, *["peft"] * bool(lora))
+        parts = [_config(name, revision), options, schemas, versions, _own_code()]
     except (ShardingError, OSError, ValueError, TypeError, RecursionError):
         return None
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
 
-def _versions() -> list[list[str]]:
+def _versions(*packages: str) -> list[list[str]]:
     """From the packages' metadata, since importing them is what the cache saves."""
     from importlib.metadata import distributions
 
-    return [[each.version for each in distributions(name=name)] for name in _VERSIONED]
+    return [[each.version for each in distributions(name=name)] for name in packages]
 
 
-def _config(name: str) -> Any:
+def _config(name: str, revision: str | None) -> Any:
     path = Path(name, _CONFIG) if Path(name).is_dir() else Path(name)
-    config = json.loads((path if Path(name).exists() else _from_hub(name)).read_bytes())
+    config = json.loads((path if Path(name).exists() else _from_hub(name, revision)).read_bytes())
     # Otherwise transformers goes by the path, or reads another file.
     if "model_type" not in config or "configuration_files" in config:
         raise ValueError(f"{name} does not describe the model alone")
     return config
 
 
-def _from_hub(name: str) -> Path:
+def _from_hub(name: str, revision: str | None) -> Path:
     """The hub's current config, if it was fetched before. A first fetch is left to transformers."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     try:
-        if isinstance(try_to_load_from_cache(name, _CONFIG), str):
-            return Path(hf_hub_download(name, _CONFIG))
+        if isinstance(try_to_load_from_cache(name, _CONFIG, revision=revision), str):
+            return Path(hf_hub_download(name, _CONFIG, revision=revision))
     except Exception as error:  # the hub's client has errors of many kinds
         raise ValueError(name) from error
     raise FileNotFoundError(name)

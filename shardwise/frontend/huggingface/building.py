@@ -36,7 +36,7 @@ _LABEL_PER_TOKEN = ("ForCausalLM", "LMHeadModel", "ForMaskedLM", "ForConditional
 _LABEL_PER_EXAMPLE = ("ForSequenceClassification", "ForImageClassification")
 
 
-def load_config(name: str | PathLike[str]) -> Any:
+def load_config(name: str | PathLike[str], revision: str | None = None) -> Any:
     """Read a config from a folder, a JSON file or the hub. Its repository's code is never run."""
     import transformers
 
@@ -45,7 +45,9 @@ def load_config(name: str | PathLike[str]) -> Any:
         raise ShardingError(f"{name}: the folder has no config.json")
     try:
         with quiet(), _in_plain_utf8(name) as readable:
-            return transformers.AutoConfig.from_pretrained(readable, trust_remote_code=False)
+            return transformers.AutoConfig.from_pretrained(
+                readable, revision=revision, trust_remote_code=False
+            )
     except Exception as error:  # each config class has checks of its own
         if "trust_remote_code" in str(error):
             raise ShardingError(
@@ -53,6 +55,7 @@ def load_config(name: str | PathLike[str]) -> Any:
                 "runs; if you trust it, export the model with torch.export and plan the .pt2 file"
             ) from None
         what = "its config" if Path(name).exists() else "it as a file, a folder or a hub name"
+        what += f" at revision {revision!r}" * bool(revision)
         raise ShardingError(f"{name}: cannot read {what}: {summary(error)}") from error
 
 
@@ -84,8 +87,15 @@ def build_model(config: Any, *, dtype: str | None = None, train: bool = False) -
     config.return_dict = True
     if dtype is not None and not dtypes.is_floating(dtypes.canonical(dtype)):
         raise ShardingError(f"dtype is {dtype}, but weights need a floating-point type")
+    if dtype is not None and dtypes.bits(dtypes.canonical(dtype)) < 16:
+        raise ShardingError(
+            f"dtype is {dtype}, in which no model computes; give one of 16 bits or more. "
+            "A plan can also store the weights in float8_e4m3fn, float8_e5m2 or float4_e2m1fn"
+        )
     default = stated or config.dtype or torch.float32
     chosen = getattr(torch, dtypes.canonical(dtype)) if dtype else default
+    if chosen.itemsize < 2:  # a config that states the type of its quantized weights
+        chosen = torch.bfloat16
     try:
         with quiet():
             model = _with_shipped_kernels(model_class, config, chosen)

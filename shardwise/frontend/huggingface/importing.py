@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from functools import partial
 from os import PathLike, fspath
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from shardwise.errors import ShardingError
+from shardwise.frontend import tuning
 from shardwise.frontend.cache import store
 from shardwise.frontend.cache.keys import key_of
 from shardwise.frontend.huggingface import building
+from shardwise.frontend.huggingface.quantizing import is_storage_type, quantized_weights
 from shardwise.frontend.symbolic.sizes import BATCH, NO_SIZE, SEQ, Domain, Sizes
 from shardwise.frontend.symbolic.trace import Trace
 from shardwise.graph.graph import Graph
 from shardwise.graph.own_ops import RegistryLike, own_ops
+from shardwise.plan.warnings import IMPORT_WARNINGS
 
 if TYPE_CHECKING:
     from shardwise.frontend.symbolic.tracing import Example
 
 _Given = Mapping[str, int | None]  # the sizes by name; None asks for the default
-_KEYED_PACKAGES = ("torch", "transformers")
+_KEYED_PACKAGES = ("torch", "transformers", "peft")
 
 
 def from_config(
@@ -32,15 +37,28 @@ def from_config(
     train: bool = False,
     cache: bool = False,
     registry: RegistryLike | None = None,
+    freeze: str | Iterable[str] = (),
+    lora: int | None = None,
+    revision: str | None = None,
 ) -> Graph:
     """The graph of a Hugging Face model, built on the meta device.
 
     `config` is a config object, a folder, a config.json or a hub name. With `train`, dropout is
     on and the graph ends in the model's own loss. With `cache`, the import of a path or a name is
     kept in the user's cache folder, for other batch and sequence sizes too. `registry` is as for
-    `from_module`.
+    `from_module`. `freeze` has patterns of parameters or modules that are not trained, `lora` is
+    the rank of adapters to train in their place, and `revision` is a hub's branch, tag or commit.
     """
-    model = SymbolicModel(config, dtype=dtype, train=train, cache=cache, registry=registry)
+    model = SymbolicModel(
+        config,
+        dtype=dtype,
+        train=train,
+        cache=cache,
+        registry=registry,
+        freeze=freeze,
+        lora=lora,
+        revision=revision,
+    )
     return model._graph({BATCH: batch, SEQ: seq}, is_last=True)
 
 
@@ -59,10 +77,19 @@ class SymbolicModel:
         train: bool = False,
         cache: bool = False,
         registry: RegistryLike | None = None,
+        freeze: str | Iterable[str] = (),
+        lora: int | None = None,
+        revision: str | None = None,
     ) -> None:
         self._name = fspath(config) if isinstance(config, str | PathLike) else None
         self._config = deepcopy(config) if self._name is None else None
-        self._dtype, self._train = dtype, train
+        if revision is not None and (self._name is None or Path(self._name).exists()):
+            raise ShardingError(
+                f"{self._name or 'the config'} is not a hub name, so it has no revision "
+                f"{revision!r}; leave the option out"
+            )
+        self._dtype, self._train, self._revision = dtype, train, revision
+        self._freeze, self._lora = tuning.patterns_of(freeze), tuning.checked_rank(lora)
         self._registry = None if registry is None else own_ops(registry)
         self._uses_cache = cache
         self._key = self._current_key()
@@ -91,10 +118,19 @@ class SymbolicModel:
 
         if self._name is None or not self._uses_cache:
             return None
-        return key_of(self._name, self._dtype, self._train, [*OPS, *(self._registry or ())])
+        ops = [*OPS, *(self._registry or ())]
+        return key_of(
+            self._name,
+            self._dtype,
+            self._train,
+            ops,
+            freeze=self._freeze,
+            lora=self._lora,
+            revision=self._revision,
+        )
 
     def _load(self, name: str) -> None:
-        self._config = building.load_config(name)
+        self._config = building.load_config(name, self._revision)
         # The hub's config has only now been fetched, and a file may have changed meanwhile.
         key = self._current_key()
         self._key = key if self._key in (None, key) else None
@@ -104,13 +140,16 @@ class SymbolicModel:
 
         rebuild = partial(self._example, given)
         example = rebuild()
-        program, graph = trace_fixed(example, rebuild, self._registry)
-        graph.metadata["tp_plan"] = tp_plan = building.tensor_parallel_plan(example.model)
+        quantized, warned = quantized_weights(example.model, self._config, self._dtype, self._train)
+        program, graph = trace_fixed(example, rebuild, self._registry, quantized)
+        graph.metadata["tp_plan"] = building.tensor_parallel_plan(example.model)
+        if warned:
+            graph.metadata[IMPORT_WARNINGS] = [["quantization", message] for message in warned]
         key = self._key if self._key and _is_keyed(example.model) and store.is_writable() else None
         if key or not is_last:
             axes, defaults = self._open_sizes(example.model)
             sizes = {name: size or defaults[name] for name, size in given.items()}
-            fixed = Trace(graph.name, dict(tp_plan), program)
+            fixed = Trace(graph.name, deepcopy(graph.metadata), quantized, program)
             trace, guards = generalised(fixed, graph, sizes, axes, rebuild)
             self._traces.append((Domain(guards, defaults), trace))
             if key:
@@ -122,8 +161,12 @@ class SymbolicModel:
 
         from shardwise.frontend.symbolic.tracing import Example
 
+        dtype = None if is_storage_type(self._dtype) else self._dtype
         with torch.device("meta"):
-            model = building.build_model(self._config, dtype=self._dtype, train=self._train)
+            model = building.build_model(self._config, dtype=dtype, train=self._train)
+            if self._lora:
+                tuning.add_adapters(model, self._lora)
+            tuning.freeze_in(model, self._freeze)
             model = model.to("meta")  # as `torch.Tensor(size)` ignores the default device
             return Example(model, building.example_inputs(model, labels=self._train, **given))
 

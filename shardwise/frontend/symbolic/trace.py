@@ -7,11 +7,12 @@ which branches on sizes too, needs no guards.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 from shardwise.frontend.folding.folded import Folded, unfold
 from shardwise.frontend.lowering import lower
-from shardwise.frontend.program import Call, Program
+from shardwise.frontend.program import Call, Program, Quantization
 from shardwise.frontend.symbolic.sizes import Expression, Sizes
 from shardwise.graph.graph import Graph
 from shardwise.graph.own_ops import RegistryLike
@@ -22,7 +23,8 @@ _NO_END = 2**63 - 1
 
 class Trace(NamedTuple):
     name: str
-    tp_plan: Mapping[str, str]
+    metadata: Mapping[str, Any]  # the graph's
+    quantized: Mapping[str, Quantization]
     program: Folded | Program  # with an `Expression` wherever a number depends on the sizes
     has_symbols: bool = False
 
@@ -31,8 +33,8 @@ class Trace(NamedTuple):
         program = self.program
         if isinstance(program, Folded):
             program = unfold(_substituted(program, sizes) if self.has_symbols else program)
-        graph = lower(program, self.name, registry)[0]
-        graph.metadata["tp_plan"] = dict(self.tp_plan)
+        graph = lower(program, self.name, registry, self.quantized)[0]
+        graph.metadata.update(deepcopy(self.metadata))
         return graph
 
 

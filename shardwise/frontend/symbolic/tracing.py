@@ -19,7 +19,7 @@ from shardwise.frontend.folding.folded import Folded, Replay, Span, unfold
 from shardwise.frontend.folding.tracing import MarkedExport, check_numbering
 from shardwise.frontend.lowering import lower
 from shardwise.frontend.modules import export
-from shardwise.frontend.program import Program
+from shardwise.frontend.program import Program, Quantization
 from shardwise.frontend.symbolic.guards import SizeReader
 from shardwise.frontend.symbolic.sizes import Expression, Sizes, fixed
 from shardwise.frontend.symbolic.trace import Trace
@@ -40,7 +40,10 @@ class Example(NamedTuple):
 
 
 def trace_fixed(
-    example: Example, rebuild: Callable[[], Example], registry: RegistryLike | None = None
+    example: Example,
+    rebuild: Callable[[], Example],
+    registry: RegistryLike | None = None,
+    quantized: Mapping[str, Quantization] | None = None,
 ) -> tuple[Folded | Program, Graph]:
     name = type(example.model).__name__
     try:
@@ -52,11 +55,11 @@ def trace_fixed(
     except Exception as error:  # the model's own code may raise anything
         _log.info("%s is traced in full: %s", name, error)
     else:
-        return folded, lower(program, name, registry)[0]
+        return folded, lower(program, name, registry, quantized)[0]
     model, inputs = rebuild()
     with torch.enable_grad():
         program = read_exported(export(model, (), inputs, name))
-    return program, lower(program, name, registry)[0]
+    return program, lower(program, name, registry, quantized)[0]
 
 
 def generalised(

@@ -14,6 +14,17 @@ _CHOICE = re.compile(r"\{([^{}]*)\}")
 _INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
 _WILDCARD = re.compile(r"[*?]")
 _MOST_SPELLINGS = 1000
+# What PEFT, `torch.compile` and PyTorch's checkpoint wrapper add to the names inside them.
+_WRAPPERS = re.compile(
+    r"^base_model\.model\.|(?<![^.])(?:_orig_mod|_checkpoint_wrapped_module)\."
+    r"|\.(?:base_layer|original_module|modules_to_save\.[^.]+)(?=\.)"
+)
+_WRAPPER_WORDS = ("base_", "_mod", "modules_")  # one is in each of those, and is quicker to find
+
+
+def unwrapped(name: str) -> str:
+    """The name that a parameter or module had before its model or its layer was wrapped."""
+    return _WRAPPERS.sub("", name)
 
 
 def matching(pattern: str, names: Iterable[str]) -> list[str]:
@@ -21,11 +32,15 @@ def matching(pattern: str, names: Iterable[str]) -> list[str]:
 
 
 class NameList:
-    """Names to match many patterns against."""
+    """Names to match many patterns against. Each also answers to its unwrapped name."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self.names = list(names)
         self._text = "\n".join(["", *self.names, ""])
+        self._unwrapped: list[str] = []
+        if any(word in self._text for word in _WRAPPER_WORDS):
+            self._unwrapped = list(map(unwrapped, self.names))
+            self._text += "\n".join([*self._unwrapped, ""])
 
     def matching(self, pattern: str) -> Iterator[str]:
         spellings = _spellings(pattern)
@@ -33,7 +48,12 @@ class NameList:
         spellings += [spelling[2:] for spelling in spellings if spelling.startswith("*.")]
         # Most of a shipped layout is about other models, and compiling is the slow part.
         possible = tuple(filter(self._has_the_words_of, spellings))
-        return filter(_compiled(possible).match, self.names) if possible else iter(())
+        if not possible:
+            return iter(())
+        match = _compiled(possible).match
+        if not self._unwrapped:
+            return filter(match, self.names)
+        return (name for name, own in zip(self.names, self._unwrapped) if match(name) or match(own))
 
     def _has_the_words_of(self, spelling: str) -> bool:
         return all(word in self._text for word in _WILDCARD.split(f"\n{spelling}\n"))

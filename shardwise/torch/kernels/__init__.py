@@ -15,6 +15,7 @@ from shardwise.torch.kernels import (  # noqa: F401
     losses,
     movement,
     norms,
+    quantization,
     reductions,
     reshapes,
     scans,

@@ -66,7 +66,7 @@ when:
   "*.DenseReluDense":
     parameters:
       "*Attention.{q,k,v}.weight": [tp, null]
-      "*.DenseReluDense.wi*.weight": [tp, null]
+      "*.DenseReluDense.wi{,_0,_1}.weight": [tp, null]
       "*{Attention.o,DenseReluDense.wo}.weight": [null, tp]
 
   # The vocabulary. The logits stay sharded.
