@@ -31,6 +31,7 @@ from shardwise.graph.training import OPTIMIZER_STATES
 from shardwise.mesh import Mesh
 from shardwise.plan import Graph, Plan, Planner, TrainingGraph
 from shardwise.plan.plan_file import save_plan
+from shardwise.plan.propagate.inner import checked_imbalance
 from shardwise.plan.report import comparison, html_report, text_report
 from shardwise.plan.report.destinations import check_destinations, path_for
 from shardwise.plan.report.text import printable
@@ -65,6 +66,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=OPTIMIZER_STATES,
         default="adamw",
         help="whose state to count",
+    )
+    parser.add_argument(
+        "--imbalance",
+        type=_imbalance,
+        default=1.0,
+        metavar="FACTOR",
+        help="the tokens of the busiest device's experts over the mean (default: 1, balanced)",
     )
     add_cluster_options(parser)
     add_job_options(parser)
@@ -117,7 +125,9 @@ def run(options: argparse.Namespace) -> int:
             if HF_LAYOUT in names:
                 graph = model if isinstance(model, Graph) else model.graph(seq=options.seq)
                 layouts[HF_LAYOUT] = load_layout(HF_LAYOUT, graph.metadata.get("tp_plan"))
-        estimator = Estimator(model, train=options.train, optimizer=options.optimizer)
+        estimator = Estimator(
+            model, train=options.train, optimizer=options.optimizer, imbalance=options.imbalance
+        )
         for name, mesh in cases:
             with progress(f"planning on {mesh}"):
                 estimates.append(estimator.estimate(cluster, mesh, layouts[name], job, trainer))
@@ -130,7 +140,8 @@ def run(options: argparse.Namespace) -> int:
             return 0
         if HF_LAYOUT in names:
             layouts[HF_LAYOUT] = load_layout(HF_LAYOUT, graph.metadata.get("tp_plan"))
-        planner = Planner(TrainingGraph(graph, train=options.train, optimizer=options.optimizer))
+        training = TrainingGraph(graph, train=options.train, optimizer=options.optimizer)
+        planner = Planner(training, imbalance=options.imbalance)
         for name, mesh in cases:
             with progress(f"planning on {mesh}"):
                 plans.append(planner.plan(mesh, layouts[name], links=links[meshes.index(mesh)]))
@@ -174,6 +185,15 @@ def _imported(options: argparse.Namespace, meshes: list[Mesh], cache: bool) -> G
             lora=options.lora,
             revision=options.revision,
         )
+
+
+def _imbalance(text: str) -> float:
+    try:
+        return checked_imbalance(float(text.strip().lower().removesuffix("x")))
+    except (ValueError, ShardingError):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a factor from 1 up; for 50% over the mean, write 1.5"
+        ) from None
 
 
 def _report_saved(options: argparse.Namespace, memory: int | None) -> int:

@@ -106,10 +106,11 @@ def _collectives(trial: Trial) -> Iterator[str]:
         rows.append((*key[:2], ",".join(key[2]), *_totals(alike[0]), *_totals(alike[1])))
     rows.append(("total", "", "", *_totals(sides[0]), *_totals(sides[1])))
     yield from table(rows, "<<<>>>>")
-    if any(transfer.most_bytes for transfer in trial.predicted):
-        yield "  Experts' bytes are predicted for balanced routing, and observed on the first rank."
+    if trial.imbalance is not None:
+        yield "  The experts' bytes are means over the ranks."
+        yield f"  Routing had an imbalance of up to {trial.imbalance:.2f}."
     for number, (predicted, observed) in enumerate(zip_longest(*sides)):
-        if not (predicted and observed and predicted.allows(observed)):
+        if predicted != observed:
             yield f"  Collective {number} should be {_text(predicted)}, but is {_text(observed)}."
             break
 
@@ -121,5 +122,5 @@ def _totals(transfers: list[Transfer]) -> tuple[str, str]:
 def _text(transfer: Transfer | None) -> str:
     if transfer is None:
         return "absent"
-    phase, kind, mesh_axes, size, _ = transfer
+    phase, kind, mesh_axes, size = transfer
     return f"a {phase} {kind} of {size:,} bytes over {','.join(mesh_axes)}"

@@ -69,13 +69,18 @@ class Estimator:
     """
 
     def __init__(
-        self, model: Graph | SymbolicGraph, *, train: bool = True, optimizer: str = "adamw"
+        self,
+        model: Graph | SymbolicGraph,
+        *,
+        train: bool = True,
+        optimizer: str = "adamw",
+        imbalance: float = 1.0,
     ) -> None:
         if not isinstance(model, Graph | SymbolicGraph):
             raise TypeError(f"expected a Graph or a SymbolicModel, but got {model!r}")
         self.train, self.optimizer = train, optimizer_name(optimizer)
         self._graph = model if isinstance(model, Graph) else None
-        self._profiler = Profiler(model, train, self.optimizer)
+        self._profiler = Profiler(model, train, self.optimizer, imbalance)
         self._facts = lru_cache(maxsize=64)(self._facts_of)
 
     @collector_paused()

@@ -99,16 +99,20 @@ def _as_grouped_products(
     up_bias: Tensor | None,
 ) -> Tensor:
     """The module's own code runs between them, on rows that stay in the tokens' order."""
-    group, transpose = index.flatten(), not module.is_transposed
-    rows = x.unsqueeze(1).expand(-1, index.shape[1], -1).flatten(0, 1)
-    rows = torch.ops.shardwise.grouped_matmul(rows, up, group, transpose)
+    group, picks = index.flatten(), index.shape
+
+    def products(rows: Tensor, matrices: Tensor) -> Tensor:
+        given = rows.to(x.dtype), matrices, index, not module.is_transposed
+        return torch.ops.shardwise.grouped_matmul(*given).flatten(0, 1)
+
+    rows = products(x.unsqueeze(1).expand(*picks, -1), up)
     rows = _between(module, rows if up_bias is None else rows + up_bias[group])
-    rows = torch.ops.shardwise.grouped_matmul(rows.to(x.dtype), down, group, transpose)
+    rows = products(rows.unflatten(0, picks), down)
     if module.has_bias:
         rows = rows + module.down_proj_bias[group]
     if getattr(module, "has_post_expert_norm", False):
         rows = module._apply_post_expert_norm(rows, group)
-    return (rows.unflatten(0, index.shape) * weights.unsqueeze(-1)).sum(1)
+    return (rows.unflatten(0, picks) * weights.unsqueeze(-1)).sum(1)
 
 
 def _between(module: Any, hidden: Tensor) -> Tensor:

@@ -79,16 +79,19 @@ class Block:
 
     @cached_property
     def destinations(self) -> dict[int, int]:
-        """The values that rows are routed to, such as experts' weights, each with that axis."""
+        """The values that rows are routed to, such as experts' weights, each with that axis.
+
+        Those that they are made from count too, as by a cast or a dequantization.
+        """
         found: dict[int, int] = {}
         for node in reversed(self.forward):
             rule = node.operation.rule
-            if rule and rule.constraints.routed:
-                factor = rule.constraints.routed[1]
-                pairs = zip(node.inputs, rule.constraints.inputs)
-                found |= {at: own.axes.index(factor) for at, own in pairs if factor in own.axes}
-            elif node.operation.name == "cast" and node.outputs[0] in found:
-                found[node.inputs[0]] = found[node.outputs[0]]
+            if not rule or not (rule.constraints.routed or node.outputs[0] in found):
+                continue
+            routed, made = rule.constraints.routed, rule.constraints.outputs[0]
+            factor = routed[1] if routed else made.axes[found[node.outputs[0]]]
+            pairs = zip(node.inputs, rule.constraints.inputs)
+            found |= {at: own.axes.index(factor) for at, own in pairs if factor in own.axes}
         return found
 
     def __repr__(self) -> str:

@@ -31,3 +31,4 @@ class PlanContents:
     memory: Memory
     warnings: tuple[PlanWarning, ...]
     causes: Mapping[str, str]  # the annotation or inference behind a tensor's layout, in words
+    imbalance: float = 1.0  # the busiest device's experts get this many times their even share

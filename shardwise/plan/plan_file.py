@@ -25,6 +25,7 @@ from shardwise.plan.contents import PlanContents
 from shardwise.plan.figures import Collective, Memory, PlanWarning
 from shardwise.plan.liveness import last_uses
 from shardwise.plan.names import value_of
+from shardwise.plan.propagate.inner import checked_imbalance
 from shardwise.plan.saved_result import layout_of, result_of
 from shardwise.plan.steps import Compute, Move, PlanStep, by_tensor, reads, writes
 from shardwise.resharding import Link, Resharding, make_step
@@ -68,6 +69,7 @@ def save_plan(plan: PlanContents, path: FilePath, **more: Any) -> None:
         "optimizer": plan.optimizer,
         "links": {axis: encoded(link._asdict()) for axis, link in plan.links.items()},
         **more,
+        **({"imbalance": plan.imbalance} if plan.imbalance != 1 else {}),
         "collectives": [collective._asdict() for collective in plan.collectives],
         "memory": plan.memory._asdict(),
         "warnings": [warning._asdict() for warning in plan.warnings],
@@ -127,6 +129,7 @@ def load_plan(path: FilePath, registry: RegistryLike | None) -> dict[str, Any]:
             collectives=collectives,
             memory=_memory(document["memory"], len(steps)),
             warnings=tuple(map(_warning, typed(document["warnings"], list, "warnings"))),
+            imbalance=checked_imbalance(document.get("imbalance", 1)),
         )
 
 

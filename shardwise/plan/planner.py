@@ -17,6 +17,7 @@ from shardwise.plan.layout.coverage import Coverages
 from shardwise.plan.layout.layout import Layout
 from shardwise.plan.plan import Plan
 from shardwise.plan.propagate.choice import Chooser
+from shardwise.plan.propagate.inner import checked_imbalance
 from shardwise.plan.propagate.propagation import Propagation
 from shardwise.plan.schedule.backward import BackwardPhase
 from shardwise.plan.schedule.forward import forward_phase
@@ -42,22 +43,25 @@ def make_plan(
     train: bool = False,
     links: Mapping[str, Link] | None = None,
     optimizer: str = "adamw",
+    imbalance: float = 1.0,
 ) -> Plan:
     """Plan one step of a model: the forward phase and, with `train`, the backward phase.
 
     `links` gives the latency and bandwidth of any mesh axis, as for `reshard`.
     `optimizer` only decides how much state is counted.
+    `imbalance` is how many times their even share of tokens the busiest device's experts get.
     """
     _check_type(graph, Graph)
     training = TrainingGraph(graph, train=train, optimizer=optimizer)
-    return Planner(training).plan(mesh, layout, links=links)
+    return Planner(training, imbalance=imbalance).plan(mesh, layout, links=links)
 
 
 class Planner:
     """Tries meshes and layouts on one training graph, and remembers what they have in common."""
 
-    def __init__(self, training: TrainingGraph) -> None:
+    def __init__(self, training: TrainingGraph, *, imbalance: float = 1.0) -> None:
         _check_type(training, TrainingGraph)
+        self.imbalance = checked_imbalance(imbalance)
         self.training, self._coverages = training, Coverages(training)
         self._meshes: Memo[_OnMesh] = Memo(_MESHES_REMEMBERED)
         self._resized: Memo[Planner] = Memo(_SIZES_REMEMBERED)
@@ -66,7 +70,7 @@ class Planner:
         """The planner at other sizes. The model is lowered and folded once for each."""
         key = repr((batch, seq))  # 2.0 and True are refused, even after 2 and 1
         return self._resized.get(key) or self._resized.keep(
-            key, Planner(self.training.at(batch=batch, seq=seq))
+            key, Planner(self.training.at(batch=batch, seq=seq), imbalance=self.imbalance)
         )
 
     @collector_paused()
@@ -104,6 +108,7 @@ class Planner:
             memory=lifetimes.memory(with_timeline=True),
             warnings=(),
             causes=annotations.causes(),
+            imbalance=self.imbalance,
         )
         in_use = {
             training.instances[at].names[value]: sharding
@@ -122,15 +127,21 @@ class Planner:
         _check_type(layout, Layout)
         key = mesh, links_in_mesh_order(mesh, links)  # refuses bad links, even if nothing is sent
         on_mesh = self._meshes.get(key) or self._meshes.keep(
-            key, _OnMesh(self.training, mesh, links)
+            key, _OnMesh(self.training, mesh, links, self.imbalance)
         )
         annotations = Annotations(layout, self._coverages, on_mesh.chooser.shardings)
         return on_mesh.chooser, annotations, on_mesh.scheduled(annotations)
 
 
 class _OnMesh:
-    def __init__(self, training: TrainingGraph, mesh: Mesh, links: Mapping[str, Link] | None):
-        self.chooser = Chooser(mesh, dict(links) if links else None)
+    def __init__(
+        self,
+        training: TrainingGraph,
+        mesh: Mesh,
+        links: Mapping[str, Link] | None,
+        imbalance: float,
+    ):
+        self.chooser = Chooser(mesh, dict(links) if links else None, imbalance)
         self._instances = training.instances
         self._propagation = Propagation(training.instances, self.chooser)
         self._backward = BackwardPhase(training, self.chooser)

@@ -53,6 +53,7 @@ def warnings_of(
         *_gathered_outputs(plan, moves),
         *_replicated_parameters(plan, annotated),
         *_unsharded_layers(plan, annotated),
+        *_gathered_experts(plan, annotated, in_use),
     )
 
 
@@ -246,6 +247,21 @@ def _does_not_divide(
         f"{op} makes it {list(shape)}, and {units} does not divide by {prod(sizes)} "
         f"({named}); sizes of {' x '.join(axes)} that work: {', '.join(working)}"
     )
+
+
+def _gathered_experts(
+    plan: Plan, annotated: Set[str], in_use: Mapping[str, Sharding]
+) -> Iterator[PlanWarning]:
+    """Stacked matrices that a layout puts on `ep`, but that no tokens can be sent to."""
+    for name, used in in_use.items() if "ep" in plan.mesh.axes else ():
+        value, spec = plan.graph.values[name], plan.specs[name]
+        is_stacked = value.role == "parameter" and name in annotated and spec.ndim == 3
+        if is_stacked and "ep" in spec.dims[0] and "ep" not in used.axes:
+            message = (
+                f"{name} is gathered over ep, and no tokens travel: its module does not compute "
+                "what the op `experts` does, so ep only shards its storage"
+            )
+            yield PlanWarning("gathered_experts", message, value.module, name, used.bytes)
 
 
 def _gathered_outputs(plan: Plan, moves: list[ForwardMove]) -> Iterator[PlanWarning]:

@@ -145,6 +145,8 @@ def must_run_whole(op: Op, rule: BoundRule) -> bool:
 
 def _is_exact(strategy: Strategy) -> bool:
     """Shards would all draw the same random numbers, and no addend passes through a product."""
+    if strategy.result.routing:  # a variant's kernel is given no all-to-all here
+        return False
     noise = strategy.result.noise
     kinds = [kind for label in strategy.addends for kind in strategy.inputs[label].partial.values()]
     return (noise is None or noise.is_replicated) and "prod" not in kinds

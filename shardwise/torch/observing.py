@@ -32,6 +32,7 @@ class observe(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self, device_mesh: DeviceMesh) -> None:
         super().__init__()
         self.collectives: list[Observed] = []
+        self._received: list[int] = []  # the bytes in each one's `output` argument
         self._mesh = from_mesh(device_mesh)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -43,6 +44,7 @@ class observe(TorchDispatchMode):  # type: ignore[misc]
             named = dict(zip([argument.name for argument in func._schema.arguments], args))
             size = max(map(_bytes_in, [*args, result]))
             self.collectives.append(Observed(_kind(name), self._axes(named | (kwargs or {})), size))
+            self._received.append(_bytes_in(named.get("output")))
         return result
 
     def _axes(self, arguments: dict[str, Any]) -> tuple[str, ...]:

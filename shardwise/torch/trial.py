@@ -39,6 +39,7 @@ class Trial(NamedTuple):
     differences: list[Difference]
     predicted: list[Transfer]
     observed: list[Transfer]
+    imbalance: float | None = None  # the highest of any layer, if tokens travel to experts
 
     @property
     def values_match(self) -> bool:
@@ -46,8 +47,7 @@ class Trial(NamedTuple):
 
     @property
     def collectives_match(self) -> bool:
-        pairs = map(Transfer.allows, self.predicted, self.observed)
-        return len(self.predicted) == len(self.observed) and all(pairs)
+        return self.predicted == self.observed
 
 
 def run_trial(setup: Setup, mesh: Mesh, timeout: float) -> Trial:
@@ -67,7 +67,7 @@ def run_trial(setup: Setup, mesh: Mesh, timeout: float) -> Trial:
         for kind, tensors in expected.items()
         if tensors or step.tensors[kind]
     ]
-    return Trial(step.name, differences, step.predicted, step.observed)
+    return Trial(step.name, differences, step.predicted, step.observed, step.imbalance)
 
 
 def furthest(actual: dict[str, Tensor], expected: dict[str, Tensor]) -> tuple[str, float]:

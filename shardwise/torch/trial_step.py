@@ -19,13 +19,14 @@ from shardwise.frontend import huggingface
 from shardwise.frontend.loading import load_layout, load_model, model_kind
 from shardwise.frontend.modules import summary
 from shardwise.mesh import Mesh
-from shardwise.plan import Collective, Compute, Plan, Value, make_plan
+from shardwise.plan import Plan, Value, make_plan
 from shardwise.spec import TensorSpec
 from shardwise.torch.autograd import run_plan
 from shardwise.torch.communicator import Communicator
 from shardwise.torch.executor import Executor
 from shardwise.torch.module import parallelize
 from shardwise.torch.observing import observe
+from shardwise.torch.trial_trips import trips_of
 
 __all__: list[str] = []
 
@@ -56,12 +57,6 @@ class Transfer(NamedTuple):
     kind: str
     mesh_axes: tuple[str, ...]
     bytes: int
-    most_bytes: int | None = None  # of a predicted one whose size depends on the routing
-
-    def allows(self, observed: "Transfer") -> bool:
-        if self.most_bytes is None:
-            return self == observed
-        return self[:3] == observed[:3] and observed.bytes <= self.most_bytes
 
 
 class Observation(NamedTuple):
@@ -70,6 +65,7 @@ class Observation(NamedTuple):
     dtypes: set[torch.dtype]
     predicted: list[Transfer]
     observed: list[Transfer]
+    imbalance: float | None
 
 
 class _Subject(NamedTuple):
@@ -96,24 +92,19 @@ def run_in_parallel(setup: Setup, mesh: Mesh) -> Observation | None:
     _define_operators(setup)
     with torch.set_grad_enabled(setup.train):
         subject = (_module if setup.is_module else _graph)(setup, communicator)
-    tensors, observed = _step(subject, setup.train, communicator)
-    if communicator.position or subject.plan is None:
+    tensors, observed, received = _step(subject, setup.train, communicator)
+    if (plan := subject.plan) is None:
         return None
-    predicted = [_predicted(subject.plan, each) for each in subject.plan.collectives]
+    predicted = [Transfer(c.phase, c.kind, c.mesh_axes, c.bytes) for c in plan.collectives]
+    trips = trips_of(plan, received)
+    for at, expected, mean, _ in trips:
+        predicted[at] = predicted[at]._replace(bytes=expected)
+        observed[at] = observed[at]._replace(bytes=mean)
+    if communicator.position:
+        return None
+    imbalance = max([trip.most / max(trip.mean, 1) for trip in trips], default=None)
     types = {parameter.dtype for parameter in subject.parameters.values()}
-    return Observation(subject.plan.graph.name, tensors, types, predicted, observed)
-
-
-def _predicted(plan: Plan, collective: Collective) -> Transfer:
-    transfer = Transfer(collective.phase, collective.kind, collective.mesh_axes, collective.bytes)
-    step = plan.steps[collective.step]
-    routing = step.result.routing if isinstance(step, Compute) and step.result else None
-    if routing is None or collective.kind != "all_to_all" or collective.payload == "routing":
-        return transfer
-    # At worst, all the peers' rows are for this rank.
-    peers = prod(plan.mesh.axes[axis] for axis in collective.mesh_axes)
-    sizes = [prod(x.local_shape()) * dtypes.itemsize(x.dtype) for _, x in routing.all_to_alls]
-    return transfer._replace(most_bytes=peers * max(sizes))
+    return Observation(plan.graph.name, tensors, types, predicted, observed, imbalance)
 
 
 def _define_operators(setup: Setup) -> None:
@@ -123,7 +114,8 @@ def _define_operators(setup: Setup) -> None:
 
 def _step(
     subject: _Subject, train: bool, communicator: Communicator
-) -> tuple[Tensors, list[Transfer]]:
+) -> tuple[Tensors, list[Transfer], list[int]]:
+    """The results, the collectives, and the bytes that each of those brought to this rank."""
     with observe(communicator.device_mesh) as forward, torch.set_grad_enabled(train):
         outputs = {name: x for name, x in subject.forward().items() if isinstance(x, Tensor)}
     ends = [outputs["loss"]] if "loss" in outputs else outputs.values()
@@ -140,7 +132,8 @@ def _step(
         ).items()
     }
     phases = {"forward": forward, "backward": backward}
-    return tensors, [Transfer(p, *made) for p, seen in phases.items() for made in seen.collectives]
+    transfers = [Transfer(p, *made) for p, seen in phases.items() for made in seen.collectives]
+    return tensors, transfers, forward._received + backward._received
 
 
 def _random_gradient(output: Tensor, communicator: Communicator) -> Tensor:

@@ -19,6 +19,7 @@ from shardwise.memo import Memo
 from shardwise.mesh import Mesh
 from shardwise.plan import Layout, Planner
 from shardwise.plan.layout.entries import REST, Entry
+from shardwise.plan.propagate.inner import checked_imbalance
 
 __all__: list[str] = []
 
@@ -36,7 +37,10 @@ class Placement(NamedTuple):
 
 
 class Profiler:
-    def __init__(self, model: Graph | SymbolicGraph, train: bool, optimizer: str) -> None:
+    def __init__(
+        self, model: Graph | SymbolicGraph, train: bool, optimizer: str, imbalance: float = 1.0
+    ) -> None:
+        self._imbalance = checked_imbalance(imbalance)
         self._model, self._train, self._optimizer = model, train, optimizer
         self._planners: Memo[Planner] = Memo(64)
         self._programs: Memo[Program] = Memo(_REMEMBERED)
@@ -50,7 +54,7 @@ class Profiler:
             training = TrainingGraph(
                 self._model, train=self._train, optimizer=self._optimizer, batch=batch, seq=seq
             )
-            known = self._planners.keep((batch, seq), Planner(training))
+            known = self._planners.keep((batch, seq), Planner(training, imbalance=self._imbalance))
         return known
 
     def reduced(self, placement: Placement, dtype: str | None) -> Placement:

@@ -1,11 +1,13 @@
 """The collectives inside an op's local call."""
 
 from collections.abc import Iterator, Mapping
-from math import ceil, prod
+from math import ceil, inf, prod
+from numbers import Real
 from typing import Any
 
 from shardwise import dtypes
 from shardwise.engine import Op, Result, Routing
+from shardwise.errors import ShardingError
 from shardwise.resharding import Link, Step, StepKind, make_step
 from shardwise.resharding.cost import slowest
 from shardwise.spec import TensorSpec
@@ -43,6 +45,17 @@ def load_of(routing: Routing | None, imbalance: float) -> float:
         return 1.0
     held, every = routing.destinations.local_shape()[0], routing.destinations.shape[0]
     return _peers(routing) * min(held * imbalance, every) / max(every, 1)
+
+
+def checked_imbalance(imbalance: object) -> float:
+    if isinstance(imbalance, bool) or not (
+        isinstance(imbalance, Real) and 1 <= float(imbalance) < inf
+    ):
+        raise ShardingError(
+            f"imbalance is {imbalance!r:.40}, but it must be a number from 1 up, such as 1.5: the "
+            "busiest device's tokens over the mean"
+        )
+    return float(imbalance)
 
 
 def _peers(routing: Routing) -> int:

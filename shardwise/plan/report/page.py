@@ -41,6 +41,7 @@ def html_report(plan: Plan, *, device_memory: int | None = None) -> str:
             f", {counted(plan.mesh.size, 'device')}",
         ),
         tag("p.note", " \N{MIDDLE DOT} ".join(totals.model_facts(plan.graph))),
+        (note := totals.routing_note(plan)) and tag("p.note", note),
         _figures(plan, device_memory),
     )
     main = (tag("section", tag("h2", t), sections[t], id=anchor) for t, anchor in anchors.items())

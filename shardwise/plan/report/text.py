@@ -85,6 +85,8 @@ def _joined(sections: Sequence[Iterator[str]]) -> str:
 def _heading(plan: Plan, where: str) -> Iterator[str]:
     yield f"{plan.graph.name}, {'training step' if plan.train else 'forward pass'} {where}"
     yield "; ".join(totals.model_facts(plan.graph))
+    if note := totals.routing_note(plan):
+        yield note
 
 
 def _unruled(plan: Plan) -> Iterator[str]:

@@ -5,10 +5,12 @@ from math import prod
 from typing import NamedTuple
 
 from shardwise.dtypes import short_name
+from shardwise.graph.experts import idle_parameters
 from shardwise.graph.graph import Graph
 from shardwise.plan.figures import PlanWarning
 from shardwise.plan.plan import Plan
 from shardwise.plan.report.folding import Row, grouped, row_of, starred
+from shardwise.plan.steps import Compute
 from shardwise.resharding import Link
 from shardwise.resharding.cost import slowest
 
@@ -130,7 +132,20 @@ def model_facts(graph: Graph) -> list[str]:
     inputs = [f"{v.name} {short_name(v.dtype)}{list(v.shape)}" for v in values if v.role == "input"]
     weights = "/".join(sorted({short_name(v.dtype) for v in values if v.role == "parameter"}))
     more = [f"{len(inputs) - 4} more inputs"] if len(inputs) > 5 else inputs[4:]
-    return [f"{count:,} parameters" + f" in {weights}" * bool(weights), *inputs[:4], *more]
+    parameters = f"{count:,} parameters" + f" in {weights}" * bool(weights)
+    if idle := idle_parameters(graph):
+        parameters += f", {count - idle:,} active for a token"
+    return [parameters, *inputs[:4], *more]
+
+
+def routing_note(plan: Plan) -> str:
+    """What the figures assume, if they depend on which experts the tokens pick."""
+    calls = (step for step in plan.steps if isinstance(step, Compute) and step.op == "experts")
+    if not any(step.result and step.result.inputs.up.cuts[0] for step in calls):
+        return ""
+    if plan.imbalance == 1:
+        return "Routing is taken to be balanced; --imbalance assumes otherwise."
+    return f"The busiest device's experts are taken to get {plan.imbalance:g} times their share."
 
 
 def counted(count: int, noun: str) -> str:

@@ -49,6 +49,8 @@ def forward_phase(
                     fragment.fetch(value, sharding, ("annotated by ", entry), node.origin)
         inputs = fragment.operands(node, answer, {})
         made: list[int | None] = []
+        # What experts save for a backward op, they also hold while they run.
+        holds_all = node.operation.rule and node.operation.rule.constraints.routed
         for value, sharding in zip(node.outputs, answer.outputs):
             tensor = len(tensors)
             if value in fixed and fixed[value][0] is not sharding:
@@ -57,7 +59,7 @@ def forward_phase(
             else:
                 tensors.append((value, "value", sharding))
                 copies[value] = {sharding: tensor}
-            is_needed = not made or block.values[value].is_read or value in fixed
+            is_needed = not made or block.values[value].is_read or value in fixed or holds_all
             made.append(tensor if is_needed else None)
         fragment.compute(node.operation, answer, inputs, made, node.origin)
         for value in filter(unannotated.__contains__, node.outputs) if unannotated else ():

@@ -177,7 +177,7 @@ class Fragment:
         reads = tuple(compress(inputs, operation.reads)) if operation.unread else inputs
         writes: Any = [each for each in outputs if each is not None] if None in outputs else outputs
         if answer.exchanges:
-            for exchange, payload in zip(answer.exchanges, answer.payloads):
+            for exchange, payload in zip(answer.exchanges, answer.payloads, strict=True):
                 self._send([exchange], writes[0], payload)
         step = reads, writes, origin, owner, operation, answer, inputs, outputs
         self.steps.append(new_tuple(ComputeStep, step))
