@@ -1330,9 +1330,11 @@
 
 - backward_op: scaled_dot_product_attention_grad
   forward: scaled_dot_product_attention (Tensor q, Tensor k, Tensor v, Tensor attn_mask,
-    bool causal, float scale) -> Tensor(out), Tensor(softmax_lse)
+    bool causal, float scale, float dropout, int window, int first_query) -> Tensor(out),
+    Tensor(softmax_lse)
   args: (Tensor q, Tensor k, Tensor v, Tensor attn_mask, Tensor out, Tensor softmax_lse,
-    Tensor out_grad, bool causal = false, float scale = 0.0)
+    Tensor out_grad, bool causal = false, float scale = 0.0, float dropout = 0.0, int window = 0,
+    int first_query = 0)
   output: Tensor(q_grad), Tensor(k_grad), Tensor(v_grad), Tensor(attn_mask_grad)
   optional: attn_mask, attn_mask_grad
   infer_meta:

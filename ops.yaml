@@ -1646,8 +1646,10 @@
   backward: fused_rotary_position_embedding_grad
 
 - op: scaled_dot_product_attention
-  description: Attention over [batch, heads, seq, dim], where scale 0 means 1 / sqrt(dim).
-  args: (Tensor q, Tensor k, Tensor v, Tensor attn_mask, bool causal = false, float scale = 0.0)
+  description: Attention over [batch, heads, seq, dim], where scale 0 means 1 / sqrt(dim). Query i
+    stands at key first_query + i, and with a window sees only the keys that are nearer than that.
+  args: (Tensor q, Tensor k, Tensor v, Tensor attn_mask, bool causal = false, float scale = 0.0,
+    float dropout = 0.0, int window = 0, int first_query = 0)
   output: Tensor(out), Tensor(softmax_lse)
   optional: attn_mask
   infer_meta:

@@ -4506,12 +4506,18 @@ def scaled_dot_product_attention(
     attn_mask: TensorSpec | None = None,
     causal: bool = False,
     scale: float = 0.0,
+    dropout: float = 0.0,
+    window: int = 0,
+    first_query: int = 0,
 ) -> Result[views.QKVTensors6, views.OutSoftmaxLseTensors]:
-    """Attention over [batch, heads, seq, dim], where scale 0 means 1 / sqrt(dim).
+    """Attention over [batch, heads, seq, dim], where scale 0 means 1 / sqrt(dim). Query i stands
+    at key first_query + i, and with a window sees only the keys that are nearer than that.
 
     Rule: AttentionInferSpmd
     """
-    return registry.scaled_dot_product_attention_op.forward_entry(q, k, v, attn_mask, causal, scale)
+    return registry.scaled_dot_product_attention_op.forward_entry(
+        q, k, v, attn_mask, causal, scale, dropout, window, first_query
+    )
 
 
 def scaled_dot_product_attention_grad(
@@ -4524,13 +4530,16 @@ def scaled_dot_product_attention_grad(
     out_grad: TensorSpec = views.MISSING,
     causal: bool = False,
     scale: float = 0.0,
+    dropout: float = 0.0,
+    window: int = 0,
+    first_query: int = 0,
 ) -> Result[views.QKVTensors7, views.QGradKGradVGradTensors3]:
     """The gradient of `scaled_dot_product_attention`.
 
     Rule: AttentionGradInferSpmd
     """
     return registry.scaled_dot_product_attention_grad_op.forward_entry(
-        q, k, v, attn_mask, out, softmax_lse, out_grad, causal, scale
+        q, k, v, attn_mask, out, softmax_lse, out_grad, causal, scale, dropout, window, first_query
     )
 
 

@@ -2225,13 +2225,16 @@ def scaled_dot_product_attention(
     attn_mask: TensorSpec | None = None,
     causal: bool = False,
     scale: float = 0.0,
+    dropout: float = 0.0,
+    window: int = 0,
+    first_query: int = 0,
     *,
     out: TensorSpec | None = None,
     softmax_lse: TensorSpec | None = None,
 ) -> Result[views.QKVTensors6, views.OutSoftmaxLseTensors]:
     """How to lay out the inputs of `scaled_dot_product_attention` to get the wanted outputs."""
     return registry.scaled_dot_product_attention_op.reverse_entry(
-        q, k, v, attn_mask, causal, scale, out, softmax_lse
+        q, k, v, attn_mask, causal, scale, dropout, window, first_query, out, softmax_lse
     )
 
 

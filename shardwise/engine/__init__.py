@@ -8,6 +8,7 @@ from shardwise.engine.bind.table import KernelTable
 from shardwise.engine.describe.description import (
     AllReduce,
     AllToAll,
+    Band,
     Carry,
     Contraction,
     Description,
@@ -56,6 +57,7 @@ __all__ = [
     "ONE",
     "AllReduce",
     "AllToAll",
+    "Band",
     "BindingError",
     "BoundContraction",
     "BoundFactor",

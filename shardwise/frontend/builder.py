@@ -100,6 +100,7 @@ class Builder:
         self._graph = graph
         self._drafts: list[Draft] = []
         self._signatures: dict[tuple[str, str], _Signature] = {}
+        self.memo: dict[Any, Any] = {}  # for expansions whose calls share some work
         # About the PyTorch call that is being expanded:
         self.module = self.origin = ""
         self.shape: tuple[int, ...] = ()  # of its first result

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from shardwise.engine import (
     ONE,
+    Band,
     Contraction,
     Description,
     Dim,
@@ -22,6 +23,8 @@ from shardwise.rules.common import divided, known, statistics_dtype
 
 _FLASH_OUTPUTS = "out softmax softmax_lse seed_offset"
 
+_Diagonals = tuple[int | None, int | None]  # the least and the most that key - query may be
+
 
 class _Attention(NamedTuple):
     inputs: dict[Tensor | None, Dims]
@@ -38,7 +41,7 @@ def _attention(
     v: Tensor,
     mask: Tensor | None,
     heads_first: bool,
-    causal: bool,
+    diagonals: _Diagonals,
     by_position: bool = False,
 ) -> _Attention:
     """If the mask is causal, or else goes `by_position`, a shard of queries could not apply it."""
@@ -47,7 +50,8 @@ def _attention(
     head_axis, row_axis = (1, 2) if heads_first else (2, 1)
     query_heads, key_heads = _heads(q, q.shape[head_axis], k.shape[head_axis])
     batch, keys = free(known(q.shape[0], k.shape[0]), "b"), whole(k.shape[row_axis], "k")
-    queries = (whole if causal or by_position else free)(q.shape[row_axis], "q")
+    is_banded = diagonals != (None, None)
+    queries = (whole if is_banded or by_position else free)(q.shape[row_axis], "q")
     depth, width = whole(q.shape[3], "d"), whole(v.shape[3], "e")
 
     def axes(heads: Dim, rows: Dim, last: Dim) -> Dims:
@@ -61,9 +65,10 @@ def _attention(
     scores = [batch, query_heads, queries, keys]
     if mask:
         inputs[mask] = mask.broadcast_to(scores)
+    band = Band(queries, keys, *diagonals) if is_banded else None
     contractions = [
-        Contraction([*scores, depth], [q], [k], causal),
-        Contraction([*scores, width], [q, k, mask], [v], causal),
+        Contraction([*scores, depth], [q], [k], band),
+        Contraction([*scores, width], [q, k, mask], [v], band),
     ]
     out = axes(query_heads, queries, width)
     return _Attention(inputs, out, scores, key_heads, queries, contractions)
@@ -102,15 +107,39 @@ def _log_sum_exp(q: Tensor, attention: _Attention) -> Out:
 
 @rule("AttentionInferSpmd", grad="AttentionGradInferSpmd", outputs="out softmax_lse")
 def attention(
-    q: Tensor, k: Tensor, v: Tensor, attn_mask: Tensor | None, causal: bool = False, *_: object
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    attn_mask: Tensor | None,
+    causal: bool = False,
+    *_: object,
+    dropout: float = 0.0,
+    window: int = 0,
+    first_query: int = 0,
 ) -> Description:
-    parts = _attention(q, k, v, attn_mask, heads_first=True, causal=causal)
-    return _described(v, parts, [_log_sum_exp(q, parts)])
+    _check_dropout(dropout)
+    if window < 0:
+        raise ShardingError(f"window is {window}, but it must be a number of keys, or 0 for all")
+    lowest = first_query - window + 1 if window else None
+    highest = first_query if causal else first_query + window - 1 if window else None
+    parts = _attention(q, k, v, attn_mask, heads_first=True, diagonals=(lowest, highest))
+    return _described(v, parts, [_log_sum_exp(q, parts)], is_random=dropout > 0)
+
+
+def _check_dropout(dropout: float) -> None:
+    if not 0 <= dropout <= 1:
+        raise ShardingError(f"dropout is {dropout}, but a probability must be from 0 to 1")
+
+
+def _flash_diagonals(q: Tensor, k: Tensor, causal: bool) -> _Diagonals:
+    """Flash attention's causal mask ends at the last key."""
+    for tensor in q, k:
+        tensor.expect_rank(4, 4)
+    return None, k.shape[1] - q.shape[1] if causal else None
 
 
 def _flash(q: Tensor, v: Tensor, parts: _Attention, dropout: float, is_test: bool) -> Description:
-    if not 0 <= dropout <= 1:
-        raise ShardingError(f"dropout is {dropout}, but a probability must be from 0 to 1")
+    _check_dropout(dropout)
     softmax = Out(parts.scores, never_partial=True)
     extras = [softmax, _log_sum_exp(q, parts), opaque(2, dtype="int64")]
     description = _described(v, parts, extras, is_random=dropout > 0 and not is_test)
@@ -135,7 +164,7 @@ def flash_attention(
     is_test: bool = False,
     *_: object,
 ) -> Description:
-    parts = _attention(q, k, v, attn_mask, heads_first=False, causal=causal)
+    parts = _attention(q, k, v, attn_mask, False, _flash_diagonals(q, k, causal))
     return _flash(q, v, parts, dropout, is_test)
 
 
@@ -152,7 +181,7 @@ def flashmask_attention(
     is_test: bool = False,
     *_: object,
 ) -> Description:
-    parts = _attention(q, k, v, None, heads_first=False, causal=causal, by_position=True)
+    parts = _attention(q, k, v, None, False, _flash_diagonals(q, k, causal), by_position=True)
     bounds = startend_row_indices
     bounds.expect_rank(4, 4)
     batch, query_heads, _queries, keys = parts.scores

@@ -17,6 +17,7 @@ from shardwise.plan.steps import by_tensor, reads, writes
 from shardwise.spec import TensorSpec
 from shardwise.torch.communicator import Communicator
 from shardwise.torch.kernels import check_indices
+from shardwise.torch.kernels.noise import Noise
 from shardwise.torch.local_op import LocalOp, torch_dtype
 from shardwise.torch.python_call import LiveCall, PythonCall, own_saved_tensors
 from shardwise.torch.seeding import mixed, seeded
@@ -122,8 +123,16 @@ class Execution:
             for indices in tree_leaves([inputs.get("index"), inputs.get("indices")]):
                 if indices is not None:
                     check_indices(indices, None, f"{step.op} in {step.module or 'the module'}")
-        noise = op.noise and executor.noise(op.noise, mixed(self._seed, step.node))
+        noise = self._noise(step, op)
         return op(inputs, self._communicator.all_reduce, noise, self._communicator.all_to_all)
+
+    def _noise(self, step: Compute, op: LocalOp) -> Tensor | Noise | None:
+        if op.noise is None:
+            return None
+        seed, communicator = mixed(self._seed, step.node), self._communicator
+        if op.draws_in_blocks:
+            return Noise(op.noise, communicator.position, seed, communicator.device)
+        return self._executor.noise(op.noise, seed)
 
     def opaque(self, step: Compute, inputs: Mapping[str, Any]) -> Mapping[str, Any]:
         if step.phase == "backward" and self._has_no_gradient(step, inputs):

@@ -13,6 +13,8 @@ from shardwise.exchange.torch_kernel import TorchKernel
 from shardwise.graph.graph import map_slot
 from shardwise.spec import PartialKind, TensorSpec
 from shardwise.torch.kernels import find_kernel, unsupported_option
+from shardwise.torch.kernels.noise import Noise
+from shardwise.torch.kernels.table import DRAW_IN_BLOCKS
 from shardwise.torch.routing import AllToAll, Peers
 
 __all__: list[str] = []
@@ -54,7 +56,8 @@ class LocalOp:
             raise ShardingError(f"{op.name} can be planned but not run with {option}")
         self._op, self._kernel, self._position, self._device = op, kernel, position, device
         self._exchanges = result.exchanges
-        self.noise = result.noise if op.forward is None else None
+        self.draws_in_blocks = op.name in DRAW_IN_BLOCKS
+        self.noise = result.noise if op.forward is None or self.draws_in_blocks else None
         self._likes = {name: map_slot(self._like, result.outputs[name]) for name in needed}
         self._blanks = {name: map_slot(self._blank, result.inputs[name]) for name in unread}
         first = result.outputs[0]
@@ -77,7 +80,7 @@ class LocalOp:
         self,
         inputs: Mapping[str, Any],
         all_reduce: AllReduce,
-        noise: Tensor | None = None,
+        noise: Tensor | Noise | None = None,
         all_to_all: AllToAll | None = None,
     ) -> dict[str, Any]:
         """The needed outputs by name, from the shards of the inputs that the op reads."""

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from itertools import product
 from random import Random
 
 import numpy as np
@@ -131,6 +132,18 @@ def test_a_tensor_may_be_a_shape_a_spec_or_an_array():
 )
 def test_flops(name, args, flops):
     assert describe(name, *args).flops == flops
+
+
+@pytest.mark.parametrize("queries, keys", [(7, 7), (3, 8), (8, 3)])
+def test_attention_counts_only_the_pairs_that_it_sees(queries, keys):
+    q, k = (2, 4, queries, 16), (2, 2, keys, 16)
+    for causal, window, first in product((False, True), (0, 1, 3, 20), (-9, -2, 0, 4)):
+        behind = [first + row - column for row in range(queries) for column in range(keys)]
+        pairs = sum((n >= 0 or not causal) and (abs(n) < window or not window) for n in behind)
+        options = causal, 0.0, 0.0, window, first
+        forward = describe("scaled_dot_product_attention", q, k, k, None, *options)
+        backward = describe(f"{forward.op}_grad", q, k, k, None, q, q[:3], q, *options)
+        assert (forward.flops, backward.flops) == (512 * pairs, 1024 * pairs)
 
 
 def test_unread_and_aliased_inputs():

@@ -26,10 +26,14 @@ def _without_dropout(example):
 
 
 def test_attention_agrees_with_torch():
-    def peer(q, k, v, attn_mask, causal, scale):
-        return _attend(q, k, v, attn_mask, is_causal=causal, scale=scale or None)
+    def peer(q, k, v, attn_mask, causal, scale, window, first_query):
+        if not window and not first_query:
+            return _attend(q, k, v, attn_mask, is_causal=causal, scale=scale or None)
+        seen = q.new_ones(q.shape[2], k.shape[2]).tril(first_query + (not causal) * (window - 1))
+        seen = seen.triu(first_query - window + 1) if window else seen
+        return _attend(q, k, v, seen.bool(), scale=scale or None)
 
-    check("scaled_dot_product_attention", Torch(), peer)
+    check("scaled_dot_product_attention", Torch(), peer, only=_without_dropout)
 
 
 def test_flash_attention_agrees_with_torch():

@@ -10,6 +10,7 @@ from shardwise.spec import LINEAR_KINDS, PartialKind
 __all__ = [
     "AllReduce",
     "AllToAll",
+    "Band",
     "Carry",
     "Contraction",
     "Description",
@@ -108,13 +109,22 @@ class Variant(NamedTuple):
     all_to_alls: Sequence[AllToAll] = ()  # they run after the all-reduces
 
 
+class Band(NamedTuple):
+    """The pairs of indices with `lowest <= column - row <= highest`. None is no bound."""
+
+    rows: Factor
+    columns: Factor
+    lowest: int | None = None
+    highest: int | None = None
+
+
 class Contraction(NamedTuple):
     """A matrix product or a convolution inside the op, for counting FLOPs."""
 
     loops: Dims  # it multiplies and adds once for each of their indices
     left: Sequence[Tensor | None]  # the inputs that each of its two operands is computed from
     right: Sequence[Tensor | None]
-    causal: bool = False  # a causal mask hides part of it
+    band: Band | None = None  # all that a causal mask or a window leaves of it
 
 
 class Description(NamedTuple):

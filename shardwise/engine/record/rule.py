@@ -122,11 +122,15 @@ class BoundContraction(NamedTuple):
 
     factors: tuple[int, ...]
     outputs: tuple[int, ...]  # it need not run unless one of these is used
-    causal: bool = False  # a fused kernel may skip the masked part, which is counted here
+    visible: tuple[int, int] = (1, 1)  # the fraction of it that a causal mask or a window leaves
 
     def flops(self, sizes: Sequence[int]) -> int:
-        """With these sizes for all the factors, global or a device's; -1 if one is unknown."""
-        return product([2, *[sizes[factor] for factor in self.factors]])
+        """With these sizes for all the factors, global or a device's; -1 if one is unknown.
+
+        A device is taken to have its fair share of what is visible.
+        """
+        dense = product([2, *[sizes[factor] for factor in self.factors]])
+        return dense if dense < 0 else dense * self.visible[0] // self.visible[1]
 
 
 class BoundRule(NamedTuple):

@@ -1,7 +1,9 @@
-"""Attention."""
+"""Attention, as one op whatever its rank, with no mask or head that it can do without."""
 
-from shardwise.frontend.aten.elementwise import largest
-from shardwise.frontend.builder import Builder, Tensor, Unmappable
+from math import lcm, prod
+
+from shardwise.frontend.aten.masks import Mask, split_mask
+from shardwise.frontend.builder import Builder, Tensor
 
 
 def attention(
@@ -15,38 +17,68 @@ def attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    q, k, v, mask = b.cast(query), b.cast(key), b.cast(value), attn_mask
-    if mask and mask.dtype != "bool":
-        mask = b.cast(mask)
-    has_heads = q.ndim == k.ndim == v.ndim == 4 and k.shape[:2] == v.shape[:2]
-    fits = has_heads and q.shape[0] == k.shape[0] and q.shape[1] % k.shape[1] == 0
-    if fits and not dropout_p and scale != 0:
-        mask = mask and b.reshape(mask, (1,) * (4 - mask.ndim) + mask.shape)
-        return b.scaled_dot_product_attention(q, k, v, mask, is_causal, scale or 0.0)
-
-    # Our op draws no random numbers, and knows one rank only.
-    if enable_gqa:
-        k, v = _for_each_head(b, k, q.shape[-3]), _for_each_head(b, v, q.shape[-3])
-    scores = b.matmul(b.affine(q, q.shape[-1] ** -0.5 if scale is None else scale), k, False, True)
+    *batch, heads, queries, _ = (1,) * (4 - len(b.shape)) + b.shape
+    keys = key.shape[-2]
+    lowest, highest, mask = split_mask(b, attn_mask, queries, keys) if attn_mask else Mask()
     if is_causal:
-        if mask:
-            raise Unmappable("it is causal and has a mask")
-        mask = b.tril(b.full(scores.shape[-2:], True, "bool"))
-    if mask and mask.dtype == "bool":
-        scores = b.where(mask, scores, b.cast(-largest(b.dtype)))
-    elif mask:
-        scores = b.add(scores, mask)
-    weights = b.softmax(scores)
-    out = b.matmul(b.dropout(weights, None, dropout_p) if dropout_p else weights, v)
-    if attn_mask and attn_mask.dtype == "bool":  # a query that may see nothing gives zeros
-        out = b.multiply(out, b.cast(b.any(attn_mask, [attn_mask.ndim - 1], True)))
-    return out
+        highest = min(highest or 0, 0)
+    if lowest is not None and highest is not None and lowest > highest:  # no window is empty
+        lowest, highest, mask = None, 0 if is_causal else None, attn_mask
+    if mask:
+        mask = _with_heads(b, mask if mask.dtype == "bool" else b.cast(mask))
+        mask = _batched(b, mask, batch if prod(mask.shape[:-3]) != 1 else [1] * len(batch))
 
-
-def _for_each_head(b: Builder, x: Tensor, heads: int) -> Tensor:
-    """Keys or values, with each head repeated for the query heads that share it."""
-    *batch, groups, length, width = x.shape
-    shared = b.expand(
-        b.unsqueeze(x, [x.ndim - 2]), (*batch, groups, heads // groups, length, width)
+    q, k, v = (_with_heads(b, x) for x in (query, key, value))
+    if (plain := _unrepeated(k)) and (same := _unrepeated(v)):
+        k, v = plain, same
+    shared = lcm(k.shape[-3], v.shape[-3])
+    pairs = (q, heads), (k, shared), (v, shared)
+    q, k, v = (_batched(b, _repeated(b, b.cast(x), count), batch) for x, count in pairs)
+    if scale == 0:  # which our op takes for the default
+        q = b.affine(q, 0)
+    causal, window, first_query = _placed(lowest, highest, keys)
+    out = b.scaled_dot_product_attention(
+        q, k, v, mask, causal, scale or 0.0, dropout_p, window, first_query
     )
-    return b.reshape(shared, (*batch, heads, length, width))
+    return b.reshape(out, b.shape)
+
+
+def _placed(lowest: int | None, highest: int | None, keys: int) -> tuple[bool, int, int]:
+    """`causal`, `window` and `first_query`, for bounds on `key - query`."""
+    if lowest is None:
+        return highest is not None, 0, highest or 0
+    if highest and highest == -lowest:
+        return False, highest + 1, 0
+    highest = max(keys, lowest) if highest is None else highest
+    return True, highest - lowest + 1, highest
+
+
+def _with_heads(b: Builder, x: Tensor) -> Tensor:
+    return x if x.ndim >= 4 else b.reshape(x, (1,) * (4 - x.ndim) + x.shape)
+
+
+def _batched(b: Builder, x: Tensor, batch: list[int]) -> Tensor:
+    return b.reshape(b.expand(x, (*batch, *x.shape[-3:])), (prod(batch), *x.shape[-3:]))
+
+
+def _repeated(b: Builder, x: Tensor, heads: int) -> Tensor:
+    """With each head once for each of the `heads` that share it."""
+    *batch, own, length, width = x.shape
+    if own == heads:
+        return x
+    copies = b.expand(b.unsqueeze(x, [x.ndim - 2]), (*batch, own, heads // own, length, width))
+    return b.reshape(copies, (*batch, heads, length, width))
+
+
+def _unrepeated(x: Tensor) -> Tensor | None:
+    """What `_repeated` would make x from, as `repeat_kv` and `repeat_interleave` do."""
+    merge = x.made_by("reshape")
+    copy = merge and merge["x"].made_by("expand")
+    widen = copy and (copy["x"].made_by("unsqueeze") or copy["x"].made_by("reshape"))
+    if not (merge and copy and widen) or widen["x"].ndim != x.ndim or 0 in x.shape:
+        return None
+    source: Tensor = widen["x"]
+    *batch, own, length, width = source.shape
+    group = x.shape[-3] // own
+    shapes = [(*batch, *heads, length, width) for heads in ((own, 1), (own, group), (own * group,))]
+    return source if [copy["x"].shape, merge["x"].shape, x.shape] == shapes else None

@@ -38,7 +38,7 @@ class _Attention(NamedTuple):
     k: Array
     v: Array
     mask: Array | None  # added to the scores, or true where a key is seen
-    diagonal: int | None  # if causal, query i sees the keys up to i + diagonal
+    in_band: Array | bool  # [queries, keys]: what a causal mask and a window let through
     scale: float = 0.0
     kept: Array | float = 1.0  # what dropout multiplies the probabilities by
 
@@ -73,9 +73,33 @@ class _Attention(NamedTuple):
         scores: Array = self.q @ _per_query_head(self.k, self.q).swapaxes(2, 3) * self._scale()
         if self.mask is not None:
             scores += np.where(self.mask, 0, -np.inf) if self.mask.dtype == bool else self.mask
-        if self.diagonal is None:
-            return scores
-        return np.where(np.tri(scores.shape[2], scores.shape[3], self.diagonal), scores, -np.inf)
+        return np.where(self.in_band, scores, -np.inf)
+
+
+def _band(places: Array, keys: int, causal: bool, window: int = 0) -> Array:
+    """`places` has the key at which each query stands."""
+    behind = places[:, None] - np.arange(keys)
+    return np.asarray(((behind >= 0) | (not causal)) & ((abs(behind) < window) | (not window)))
+
+
+def _kept(dropout: float, noise: Array | None) -> Array | float:
+    return 1.0 if noise is None or not dropout else (noise >= dropout) / ((1 - dropout) or 1)
+
+
+def _heads_first(
+    q: Array,
+    k: Array,
+    v: Array,
+    attn_mask: Array | None,
+    causal: bool,
+    scale: float,
+    dropout: float,
+    window: int,
+    first_query: int,
+    noise: Array | None,
+) -> _Attention:
+    band = _band(first_query + np.arange(q.shape[2]), k.shape[2], causal, window)
+    return _Attention(q, k, v, attn_mask, band, scale, _kept(dropout, noise))
 
 
 @reference(
@@ -86,28 +110,24 @@ class _Attention(NamedTuple):
         sample((2, 8, 2, 2), (2, 2, 4, 2), (2, 2, 4, 2), (2, 1, 1, 4)),
         sample((1, 6, 4, 2), (1, 3, 3, 2), (1, 3, 3, 2), None, causal=True),
         sample((2, 4, 4, 2), (2, 1, 2, 2), (2, 1, 2, 4), tensor((2, 1, 4, 2), values=booleans())),
+        sample(
+            (2, 4, 8, 2), (2, 2, 8, 2), (2, 2, 8, 2), (2, 1, 1, 8), True, dropout=0.25, window=3
+        ),
+        sample((1, 2, 4, 2), (1, 2, 7, 2), (1, 2, 7, 2), None, causal=True, first_query=3),
+        sample((2, 2, 6, 2), (2, 1, 6, 2), (2, 1, 6, 2), None, window=2),
     ],
 )
-def scaled_dot_product_attention(
-    q: Array, k: Array, v: Array, attn_mask: Array | None, causal: bool, scale: float
-) -> tuple[Array, Array]:
-    out, _, lse = _Attention(q, k, v, attn_mask, 0 if causal else None, scale).forward()
+def scaled_dot_product_attention(noise: Array | None, **call: Any) -> tuple[Array, Array]:
+    out, _, lse = _heads_first(noise=noise, **call).forward()
     return out, lse
 
 
 @reference("scaled_dot_product_attention_grad")
 def scaled_dot_product_attention_grad(
-    q: Array,
-    k: Array,
-    v: Array,
-    attn_mask: Array | None,
-    out: Array,
-    softmax_lse: Array,
-    out_grad: Array,
-    causal: bool,
-    scale: float,
+    out: Array, softmax_lse: Array, out_grad: Array, noise: Array | None, **call: Any
 ) -> tuple[Array | None, ...]:
-    attention = _Attention(q, k, v, attn_mask, 0 if causal else None, scale)
+    attention = _heads_first(noise=noise, **call)
+    attn_mask = attention.mask
     *gradients, scores_grad = attention.backward(out, softmax_lse, out_grad)
     if attn_mask is None:
         return *gradients, None
@@ -126,9 +146,8 @@ def _flash(
     noise: Array | None,
 ) -> _Attention:
     """Flash attention has seq before heads, and its causal mask ends at the last key."""
-    kept = 1.0 if noise is None or not dropout else (noise >= dropout) / ((1 - dropout) or 1)
-    diagonal = k.shape[1] - q.shape[1] if causal else None
-    return _Attention(q.swapaxes(1, 2), k.swapaxes(1, 2), v.swapaxes(1, 2), mask, diagonal, 0, kept)
+    q, k, v = (x.swapaxes(1, 2) for x in (q, k, v))
+    return _heads_first(q, k, v, mask, causal, 0, dropout, 0, k.shape[2] - q.shape[2], noise)
 
 
 @reference(

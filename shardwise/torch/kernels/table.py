@@ -1,13 +1,14 @@
 """The table of kernels, and the backward kernels that autograd derives from it.
 
-A kernel takes the op's arguments that it names, or the leading ones before a `/`. It may also name
-a variant's parameters, and:
+A kernel takes the op's arguments that it names, the leading ones before a `/`, or all with `**`. It
+may also name a variant's parameters, and:
 
     like        a meta tensor with the local shape and the dtype of the first output
     needed      the names of the outputs that the plan uses
     whole       the shape that each input has on all ranks together, by name
     device      where to make new tensors
-    noise       uniform random numbers in [0, 1), equal on the ranks that hold the same shard
+    noise       uniform random numbers in [0, 1), equal on the ranks that hold the same shard; for
+                the ops in `DRAW_IN_BLOCKS`, a `Noise` that makes them as it is sliced
     all_reduce  performs the op's next exchange on a tensor
     peers       the ranks that the op's all-to-alls are among, or None; `all_to_all` performs one
 
@@ -31,6 +32,9 @@ Allowed = Collection[Any] | Callable[[Mapping[str, Any]], bool]  # or a test of 
 
 _kernels: dict[tuple[str, str | None], TorchKernel] = {}
 _limits: dict[str, Mapping[str, Allowed]] = {}  # by forward op
+
+# Ops whose random numbers are too many to hold. Their backward ops draw them again.
+DRAW_IN_BLOCKS: set[str] = set()
 
 
 def kernel(*ops: str, variant: str | None = None) -> Callable[[Function], Function]:
@@ -84,6 +88,8 @@ def _taking_what_it_names(function: Callable[..., Any]) -> TorchKernel:
     parameters = inspect.signature(function).parameters.values()
     leading = sum(parameter.kind is parameter.POSITIONAL_ONLY for parameter in parameters)
     names = [parameter.name for parameter in parameters][leading:]
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        return lambda arguments: function(**arguments)
 
     def call(arguments: Mapping[str, Any]) -> Any:
         named = {name: arguments[name] for name in names if name in arguments}

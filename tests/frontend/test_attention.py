@@ -1,0 +1,98 @@
+"""Attention is imported as one op, without the masks and the heads that it can do without."""
+
+from math import inf
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from torch.nn.functional import scaled_dot_product_attention as attend  # noqa: E402
+
+from shardwise.frontend import from_config  # noqa: E402
+from tests.frontend.agreement import Function, assert_agrees  # noqa: E402
+
+OP = "scaled_dot_product_attention"
+
+
+def attentions(graph):
+    """Of each: `causal`, `window`, `first_query`, the mask's shape and the key heads."""
+    return [
+        (
+            *(node.attributes[name] for name in ("causal", "window", "first_query")),
+            node.inputs["attn_mask"] and graph.values[node.inputs["attn_mask"]].shape,
+            graph.values[node.inputs["k"]].shape[1],
+        )
+        for node in graph.nodes
+        if node.op == OP
+    ]
+
+
+def masks(padding):
+    """Masks of 5 queries and 7 keys, each with what it is imported as."""
+    query, key, ones = torch.arange(5)[:, None], torch.arange(7), torch.ones(5, 7, dtype=torch.bool)
+    hidden, dense = torch.full((5, 7), -inf, dtype=torch.float64), (1, 1, 5, 7)
+    looked_up = padding[torch.arange(2)[:, None, None, None], key]
+    return [
+        (key <= query, (True, 0, 0, None)),
+        (query + 2 >= key, (True, 0, 2, None)),
+        (key < query, (True, 0, -1, None)),  # the first query sees nothing
+        ((key <= query) & (key > query - 3), (True, 3, 0, None)),
+        ((query - key).abs() <= 2, (False, 3, 0, None)),
+        ((query + 2 - key).abs() < 2, (True, 3, 3, None)),
+        (key >= query, (True, 8, 7, None)),
+        (ones.tril(1).expand(2, 1, 5, 7), (True, 0, 1, None)),
+        (ones.tril(1) & ones.triu(-1), (False, 2, 0, None)),
+        (hidden.triu(1), (True, 0, 0, None)),
+        ((key <= query) & looked_up, (True, 0, 0, (2, 1, 1, 7))),
+        (ones, (False, 0, 0, None)),
+        # These are no bands.
+        (key <= 2 * query, (False, 0, 0, dense)),
+        (key + query <= 4, (False, 0, 0, dense)),
+        ((key <= query) | (key == 6), (False, 0, 0, dense)),
+        ((key < query) & (key > query), (False, 0, 0, dense)),
+        ((query - key).abs() >= 2, (False, 0, 0, dense)),
+        (ones.tril().double(), (False, 0, 0, dense)),  # it is added
+        ((key // 2 == query // 2) & (key <= query), (True, 0, 0, dense)),
+    ]
+
+
+def test_a_mask_that_is_a_band_becomes_attributes():
+    def function(q, k, padding):
+        return [attend(q, k, k.cos(), mask) for mask, _ in masks(padding)]
+
+    q, k = (torch.randn(2, 2, n, 3, dtype=torch.float64, requires_grad=True) for n in (5, 7))
+    padding = torch.arange(7) >= torch.tensor([[0], [2]])
+    graph = assert_agrees(Function(function), (q, k, padding)).graph
+    assert [found[:4] for found in attentions(graph)] == [kept for _, kept in masks(padding)]
+
+
+def test_repeated_heads_are_shared_again():
+    def function(q, k):
+        copies = k[:, :, None].expand(2, 2, 3, 4, 3).reshape(q.shape)
+        ways = copies, k.repeat_interleave(3, 1), k.repeat(1, 3, 1, 1)  # the last is no grouping
+        return [*(attend(q, x, x) for x in ways), attend(q, copies, q), attend(q, k[:, :1], q)]
+
+    q, k = (torch.randn(2, n, 4, 3, dtype=torch.float64, requires_grad=True) for n in (6, 2))
+    graph = assert_agrees(Function(function), (q, k)).graph
+    assert [found[4] for found in attentions(graph)] == [2, 2, 6, 6, 6]
+
+
+WINDOWS = {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 4}
+
+
+@pytest.mark.parametrize(
+    ("model_type", "options", "expected"),
+    [
+        ("llama", {}, 2 * [(True, 0, 0, None, 2)]),
+        ("gemma3_text", WINDOWS, [(True, 4, 0, None, 2), (True, 0, 0, None, 2)]),
+        ("gpt2", {"attn_pdrop": 0.1}, 2 * [(True, 0, 0, None, 4)]),
+    ],
+)
+def test_language_models_have_no_tensor_of_queries_by_keys(model_type, options, expected):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "vocab_size": 96}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
+    config = transformers.AutoConfig.for_model(model_type, **sizes, **heads, **options)
+    graph = from_config(config, batch=2, seq=13, train=True)
+    assert attentions(graph) == expected
+    assert [value.name for value in graph.values.values() if value.shape.count(13) > 1] == []
