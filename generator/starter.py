@@ -14,7 +14,7 @@ _PLAIN_PATH = re.compile(r"[\w/.+-]+")  # nothing that make or a shell would act
 
 
 def start_project(directory: str | os.PathLike[str]) -> list[Path]:
-    """Write one custom op with its rule, reference, test and Makefile. No file is replaced."""
+    """Write two custom ops with their rules, tests and Makefile. No file is replaced."""
     sources = [*(HOME / "templates" / "starter").iterdir(), HOME / "generator" / "ops.schema.json"]
     files = {Path(directory, path.name): _text(path) for path in sorted(sources) if path.is_file()}
     present = [path for path in files if os.path.lexists(path)]

@@ -23,7 +23,8 @@ def run(options: argparse.Namespace) -> int:
         [directory / "backward.yaml"],
         out=directory / "custom_ops",
         rules=[module_name(str(directory.absolute() / "custom_rules.py"))],
+        targets=["dtensor", "jax", "paddle"],
     )
     show(f"wrote {', '.join(each.name for each in written)} and custom_ops/")
-    show(f"next, verify the rule and run its test: cd {shlex.quote(str(directory))} && make")
+    show(f"next, verify the rules and run their tests: cd {shlex.quote(str(directory))} && make")
     return 0

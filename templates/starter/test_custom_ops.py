@@ -1,6 +1,7 @@
 """Run with `make test`, or with pytest."""
 
 import unittest
+from importlib.util import find_spec
 
 import custom_references  # noqa: F401 (importing it declares the references)
 from custom_ops import ops, registry
@@ -16,5 +17,11 @@ class CustomOpsTest(unittest.TestCase):
         self.assertEqual(result.inputs.weight, mesh.parse("[16@tp]"))
         self.assertEqual(result.outputs.out, mesh.parse("[8@dp]{tp:sum}"))
 
-    def test_every_rule_agrees_with_its_reference(self) -> None:
-        assert_verified(*registry.OPS)
+    def test_rules_agree_with_their_references(self) -> None:
+        assert_verified(*[op for op in registry.OPS if not op.is_torch_op])
+
+    @unittest.skipUnless(find_spec("torch"), "needs PyTorch")
+    def test_rules_agree_with_their_torch_ops(self) -> None:
+        import custom_kernels  # noqa: F401 (importing it defines the operators)
+
+        assert_verified(*[op for op in registry.OPS if op.is_torch_op])

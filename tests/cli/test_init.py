@@ -40,7 +40,7 @@ def test_project_works_as_it_is_and_with_the_pages_second_op(started):
     assert make(started, "check").returncode != 0
     made = make(started)
     assert made.returncode == 0, made.stdout + made.stderr
-    assert "4 ops: 4 with a rule" in made.stdout
+    assert "5 ops: 5 with a rule" in made.stdout
 
 
 @needs_make
@@ -48,7 +48,7 @@ def test_wrong_rule_is_caught(started):
     rules = started / "custom_rules.py"
     # Of another length, or Python may take the bytecode of the same second for current.
     rules.write_text(rules.read_text().replace('"sum"', '"prod"'))
-    made = make(started, "verify")
+    made = make(started, "verify", "HAS_TORCH=")
     assert made.returncode != 0
     assert "shardwise verify weighted_sum" in made.stdout
 

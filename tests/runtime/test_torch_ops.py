@@ -15,6 +15,7 @@ from shardwise.engine.notation import notation_op
 from shardwise.plan import Graph, Layout, Plan, make_plan
 from shardwise.schema import Argument, Output, Schema
 from shardwise.sim.plans import simulate
+from shardwise.sim.reference import REFERENCES, is_built_in
 from shardwise.verify import verify_ops
 from shardwise.verify.reference import sample, torch_samples
 
@@ -76,8 +77,13 @@ def package(tmp_path_factory):
 
 
 @pytest.fixture
-def registry(package):
-    return cached_registry(package)
+def registry(package, monkeypatch):
+    registry = cached_registry(package)
+    # References go by an op's name, and other tests give theirs to ops of the same names.
+    for name in registry.names():
+        if name in REFERENCES and not is_built_in(REFERENCES[name].function):
+            monkeypatch.delitem(REFERENCES, name)
+    return registry
 
 
 cached_registry = cache(load_registry)
