@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from shardwise.cost.devices import Cluster
 from shardwise.cost.job import Job
+from shardwise.cost.rates import Rates
 from shardwise.cost.trainers import Trainer
 from shardwise.mesh import Mesh
 from shardwise.plan import PlanWarning
@@ -78,6 +79,7 @@ class Estimate:
     warnings: tuple[PlanWarning, ...]
     _events: Callable[[], list[Event]] = field(compare=False)
     _live: Callable[[int], list[LiveTensor]] = field(compare=False)
+    _rates: Callable[[], Rates] = field(compare=False)
 
     @property
     def compute_seconds(self) -> float:

@@ -29,6 +29,7 @@ from shardwise.cost.profile.profiler import (
     stores_in_shards,
     weights_dtype,
 )
+from shardwise.cost.rates import Rates
 from shardwise.cost.state import Sharing, States
 from shardwise.cost.timeline import PIPELINE_AXIS, Prices, Timeline
 from shardwise.cost.trainers import Trainer
@@ -151,6 +152,12 @@ class Estimator:
             instances = self._profiler.planner(reduced.batch, reduced.seq).training.instances
             return list(holdings[stage].live_tensors(found[stage].memory, instances))
 
+        def rates() -> Rates:
+            planner = self._profiler.planner(reduced.batch, reduced.seq)
+            return Rates(
+                planner, reduced, profile, trainer, network, compute, states, precision, dtype
+            )
+
         replicas = placement.mesh.axes.get(DATA_AXIS, 1), reduced.mesh.axes.get(DATA_AXIS, 1)
         return Estimate(
             mesh,
@@ -164,6 +171,7 @@ class Estimator:
             (*warnings, *schedule_warnings(micro_batches, stages, job.virtual_stages)),
             timeline.events,
             live_tensors,
+            rates,
         )
 
     def memory(

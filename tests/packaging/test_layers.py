@@ -20,7 +20,7 @@ LAYERS = [
     "graph compat exchange",
     "plan targets",
     "frontend sim cost",
-    "verify torch",
+    "verify torch search",
     "cli",
     "__main__",
 ]

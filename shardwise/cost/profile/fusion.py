@@ -99,6 +99,7 @@ def _merged(tasks: list[Task], inner: set[int]) -> Task:
         is_random=any([task.is_random for task in tasks]),
         is_loss=tasks[-1].is_loss,
         reduces=any([task.reduces for task in tasks]),
+        calls=tuple([each for task in tasks for each in task.calls]),
     )
 
 

@@ -15,7 +15,7 @@ from shardwise.cuts import mesh_axes
 from shardwise.engine.record.rule import FREE, factors_in
 from shardwise.graph.runs import Run
 from shardwise.graph.training import TrainingGraph
-from shardwise.plan.schedule.fragment import ComputeStep, MoveStep, Scheduled
+from shardwise.plan.schedule.fragment import ComputeStep, Fragment, MoveStep, Scheduled
 from shardwise.plan.schedule.memory import Stretch, stretches_of
 from shardwise.plan.shardings import Sharding
 from shardwise.resharding import Step
@@ -60,6 +60,7 @@ class _Lowering:
         self.program = Program([], [], set())
         self._instances, self._data_axes, self._itemsizes = training.instances, data_axes, itemsizes
         self._in_use = {run.data.forward: run.data.in_use for run in runs}
+        self._summed = {run.data.forward: _summed_axes(run.data.backward) for run in runs}
         self._has_layers = any(layer_of(n.module) for each in self._instances for n in each.nodes)
         self._repeated = {at for run in runs if len(run.instances) > 1 for at in run.instances}
         self._buffers: dict[int, int] = {}  # by tensor
@@ -126,7 +127,7 @@ class _Lowering:
         stored, names = fragment.tensors[tensor][2], in_use.spec.mesh.names
         storage = tuple([axis for axis in names if axis in stored.axes - in_use.axes])
         held = stored.without(storage)
-        alike = {*storage, *self._data_axes} - held.axes
+        alike = {*storage, *self._data_axes, *self._summed[fragment].get(value, ())} - held.axes
         replicas = [axis for axis in names if axis in alike]
         weight = Weight(
             (self._first, value),
@@ -173,6 +174,7 @@ class _Lowering:
         task = Task(
             operation.name, "elementwise", self._touched(step.reads), self._touched(outputs)
         )
+        task.calls = ((self._first, step.origin, step.value),)
         values = self._stretch.fragment.block.values
         task.has_weight = any(
             [values[tensors[tensor][0]].role == "parameter" for tensor in step.reads]
@@ -194,7 +196,7 @@ class _Lowering:
         assert rule is not None
         constraints = rule.constraints
         sizes = [factor.size for factor in constraints.factors]
-        local = _local_sizes(
+        local = local_sizes(
             sizes,
             [*zip(constraints.inputs, answer.inputs), *zip(constraints.outputs, answer.outputs)],
         )
@@ -204,7 +206,7 @@ class _Lowering:
             return 0
         task.flops = load * sum([max(each.flops(local), 0) for each in products])
         task.itemsize, task.kernels = self._itemsize(answer.inputs[0]), len(products)
-        task.kind = _kind_of(task.op)
+        task.kind = kind_of(task.op)
         if task.kind == "attention":
             shared = set.intersection(*[set(each.factors) for each in rule.contractions])
             first = products[0]
@@ -237,13 +239,7 @@ class _Lowering:
         return Task(str(collectives[0].kind), "collective", reads, writes, exchanges=exchanges)
 
     def _exchange(self, step: Step, kind: Kind) -> Exchange:
-        dtype, traffic = step.before.dtype, "tensor"
-        if kind == "experts":
-            traffic = "expert"
-        elif kind == "attention" or not set(step.mesh_axes).isdisjoint(self._data_axes):
-            traffic = "context"
-        scale = self._itemsizes.get(dtype, dtypes.itemsize(dtype)) / dtypes.itemsize(dtype)
-        return Exchange(str(step.kind), step.mesh_axes, step.bytes * scale, traffic)
+        return exchange_of(step, kind, self._data_axes, self._itemsizes)
 
     def _alias(self, tensor: int, source: int) -> None:
         self._buffers[self._stretch.tensors[tensor]] = self._buffer(source)
@@ -275,13 +271,36 @@ class _Lowering:
         return self._itemsizes.get(dtype) or dtypes.itemsize(dtype)
 
 
-def _kind_of(op: str) -> Kind:
+def exchange_of(
+    step: Step, kind: Kind, data_axes: Collection[str], itemsizes: dict[str, int]
+) -> Exchange:
+    """`kind` is that of the task which the collective is in."""
+    dtype, traffic = step.before.dtype, "tensor"
+    if kind == "experts":
+        traffic = "expert"
+    elif kind == "attention" or not set(step.mesh_axes).isdisjoint(data_axes):
+        traffic = "context"
+    scale = itemsizes.get(dtype, dtypes.itemsize(dtype)) / dtypes.itemsize(dtype)
+    return Exchange(str(step.kind), step.mesh_axes, step.bytes * scale, traffic)
+
+
+def _summed_axes(backward: Fragment) -> dict[int, set[str]]:
+    """By parameter: the mesh axes over which its gradient is added up, inputs' or not."""
+    found: dict[int, set[str]] = {}
+    for step, collective, payload in backward.transfers:
+        if payload == "parameter_gradient" and collective.reduction:
+            value = backward.tensors[backward.steps[step].writes[0]][0]
+            found.setdefault(value, set()).update(collective.mesh_axes)
+    return found
+
+
+def kind_of(op: str) -> Kind:
     if "attention" in op or "attn" in op:
         return "attention"
     return "experts" if op.startswith(("experts", "grouped_matmul")) else "matmul"
 
 
-def _local_sizes(sizes: list[int], tensors: Sequence[tuple[Any, Sharding]]) -> list[int]:
+def local_sizes(sizes: list[int], tensors: Sequence[tuple[Any, Sharding]]) -> list[int]:
     """Each factor's size on the fullest device."""
     local = list(sizes)
     for bound, sharding in tensors:

@@ -42,6 +42,7 @@ class Phase:
     peak_step: int  # a position among all the program's tasks
     start: int
     stop: int
+    tasks: list[Task]
 
 
 @dataclass(eq=False, slots=True)
@@ -94,9 +95,10 @@ def profile_of(program: Program, instances: Sequence[Instance], has_fp8: bool) -
                 peak, peak_step = level + task.scratch, at
             fresh_peak = max(fresh_peak, level + task.scratch + kept)
             level, kept = level - freed[at], kept + fresh[at]
-        items = tuple(_items(own, has_fp8 and part.is_layer))
-        phases.append(Phase(items, level, peak, fresh_peak, peak_step, start, start + len(own)))
-        start += len(own)
+        items = tuple(items_of(own, has_fp8 and part.is_layer))
+        stop = start + len(own)
+        phases.append(Phase(items, level, peak, fresh_peak, peak_step, start, stop, own))
+        start = stop
     summed = {
         part: PartProfile(
             part.is_layer,
@@ -149,7 +151,7 @@ def _handed_on(program: Program) -> Iterator[int]:
         yield sum([program.buffers[at].bytes for at in live])
 
 
-def _items(tasks: list[Task], has_fp8: bool) -> Iterator[Work | Exchange]:
+def items_of(tasks: list[Task], has_fp8: bool) -> Iterator[Work | Exchange]:
     sums = dict.fromkeys(Work._fields, 0.0)
     for task in tasks:
         if task.kind != "collective":

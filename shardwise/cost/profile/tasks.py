@@ -57,6 +57,8 @@ class Task:
     is_random: bool = False
     is_loss: bool = False  # whether it comes after the last weight
     reduces: bool = False
+    # What it runs: an instance, and the `origin` and `value` of a step. Fused tasks run several.
+    calls: tuple[tuple[int, int, int], ...] = ()
 
 
 @dataclass(eq=False, slots=True)

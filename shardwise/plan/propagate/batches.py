@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from shardwise.cuts import Cuts, mesh_axes
+from shardwise.graph.blocks import Block
 from shardwise.plan.layout.annotations import Annotated
 from shardwise.plan.propagate.answers import Given
 from shardwise.plan.propagate.choice import Operand
@@ -31,6 +32,17 @@ def batch_axes(blocks: Iterable[Annotated]) -> frozenset[str]:
         if annotated.block.values[value].role == "input" and len(sharding.cuts) > 1
         for axis in mesh_axes(sharding.cuts[0])
     )
+
+
+def in_use(block: Block, value: int, stored: Sharding, axes: frozenset[str]) -> Sharding:
+    """A parameter that is sharded as the batch is, is only stored so, and gathered for use.
+
+    Experts stay where they are, as their tokens come to them.
+    """
+    if block.values[value].role != "parameter" or stored.axes.isdisjoint(axes):
+        return stored
+    experts = block.destinations.get(value)
+    return stored.without(axes.difference(() if experts is None else stored.cuts[experts]))
 
 
 def gathered_batch(

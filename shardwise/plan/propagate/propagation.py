@@ -15,7 +15,7 @@ from shardwise.graph.runs import Run, States, sweep
 from shardwise.memo import Memo
 from shardwise.plan.layout.annotations import Annotated
 from shardwise.plan.propagate.answers import Answer, Given
-from shardwise.plan.propagate.batches import Batch, batch_axes, gathered_batch, restored
+from shardwise.plan.propagate.batches import Batch, batch_axes, gathered_batch, in_use, restored
 from shardwise.plan.propagate.choice import Chooser, Goal, Goals, Operand
 from shardwise.plan.propagate.pending import passing_terms
 from shardwise.plan.shardings import Sharding
@@ -74,23 +74,17 @@ class Propagation:
             self._chooser.shardings.whole,
         )
 
-        def in_use(value: int) -> Sharding:
+        def first(value: int) -> Sharding:
             if value not in fixed:
                 return whole(values[value].type)
-            stored = fixed[value][0]
-            if values[value].role != "parameter" or stored.axes.isdisjoint(batch):
-                return stored
-            # A parameter that is sharded as the batch is, is only stored so, and gathered for use.
-            # Experts stay where they are, as their tokens come to them.
-            experts = annotated.block.destinations.get(value)
-            return stored.without(batch.difference(() if experts is None else stored.cuts[experts]))
+            return in_use(annotated.block, value, fixed[value][0], batch)
 
         loose = {own: Goal(whole(own), False) for own in {value.type for value in values}}
         by_value = [loose[value.type] if value.is_read else None for value in values]
         for value, (sharding, _) in fixed.items():
             by_value[value] = Goal(sharding, True)
         goals = [tuple(map(by_value.__getitem__, node.outputs)) for node in annotated.block.forward]
-        return Targets(annotated, tuple(map(in_use, annotated.block.sources)), tuple(goals))
+        return Targets(annotated, tuple(map(first, annotated.block.sources)), tuple(goals))
 
     def _forward(
         self, targets: Targets, given: States, batch_axes: frozenset[str]

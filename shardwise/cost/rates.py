@@ -1,0 +1,88 @@
+"""What one call, collective or weight adds to an estimate, for a search to weigh others."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from shardwise import dtypes
+from shardwise.cost.compute import Compute
+from shardwise.cost.job import Precision
+from shardwise.cost.network import Network
+from shardwise.cost.profile.lowering import exchange_of
+from shardwise.cost.profile.profile import Profile, Work, items_of
+from shardwise.cost.profile.profiler import Placement, data_axes
+from shardwise.cost.profile.tasks import Kind, Weight
+from shardwise.cost.state import State, States
+from shardwise.cost.trainers import Trainer
+from shardwise.plan import Planner
+from shardwise.plan.shardings import Sharding
+from shardwise.resharding import Step
+
+__all__: list[str] = []
+
+_BUCKET = 8  # about so many weights travel in one collective
+
+
+class Kernel(NamedTuple):
+    """The seconds of a task in a micro-batch, summed over the layers that it stands for."""
+
+    calls: tuple[tuple[int, int, int], ...]  # as a `Task` has them
+    fixed: float
+    by_bytes: float
+    by_flops: float
+
+
+class Rates:
+    def __init__(
+        self,
+        planner: Planner,
+        placement: Placement,
+        profile: Profile,
+        trainer: Trainer,
+        network: Network,
+        compute: Compute,
+        states: States,
+        precision: Precision,
+        weights_dtype: str,
+    ) -> None:
+        self.planner, self.placement = planner, placement
+        self.data_axes = {*data_axes(placement.layout)} & {*placement.mesh.names}
+        self._profile, self._trainer, self._states = profile, trainer, states
+        self._network, self._compute = network, compute
+        self._has_fp8 = precision.has_fp8
+        self._itemsizes = {weights_dtype: dtypes.itemsize(precision.dtype)}
+
+    def kernels(self) -> Iterator[Kernel]:
+        """As the trainer fuses and recomputes them."""
+        seconds = self._compute.seconds
+        for part, count in Counter(self._profile.parts).items():
+            for task in part.forward.tasks + part.backward.tasks:
+                for work in items_of([task], self._has_fp8 and part.is_layer):
+                    if isinstance(work, Work):
+                        fixed = seconds(Work(work.kernels))
+                        moving = seconds(Work(bytes=work.bytes, operand_bytes=work.operand_bytes))
+                        rest = max(seconds(work) - fixed - moving, 0.0)
+                        yield Kernel(task.calls, count * fixed, count * moving, count * rest)
+
+    def collective(self, step: Step, inside: Kind = "collective") -> float:
+        """The seconds that compute does not hide."""
+        network = self._network
+        kind, axes, size, traffic = exchange_of(step, inside, self.data_axes, self._itemsizes)
+        hidden: float = getattr(self._trainer, f"{traffic}_overlap")
+        return network.seconds(kind, network.group(axes), size) * (1 - hidden)
+
+    def weight(
+        self, held: Sharding, trainable: bool, summed: Collection[str], storage: Collection[str]
+    ) -> State:
+        """`summed` has the mesh axes over which its gradient is added up."""
+        names, dtype = held.spec.mesh.names, held.type.dtype
+        alike = {*storage, *self.data_axes, *summed} - held.axes
+        weight = Weight(
+            (0, 0),
+            _BUCKET * held.bytes // dtypes.itemsize(dtype),
+            self._itemsizes.get(dtype) or dtypes.itemsize(dtype),
+            trainable,
+            tuple([axis for axis in names if axis in alike]),
+            tuple([axis for axis in names if axis in storage]),
+        )
+        return State(*[figure / _BUCKET for figure in self._states.of([weight])])

@@ -1,0 +1,1 @@
+"""Finds the fastest layout of one model on one mesh."""
