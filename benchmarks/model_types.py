@@ -2,7 +2,7 @@
 
 Each is imported from its default config, at full size, and planned under `data-parallel`.
 
-    python -m benchmarks.model_types [TYPE ...] [--train] [--results FILE]
+    HF_HUB_OFFLINE=1 python -m benchmarks.model_types [TYPE ...] [--train] [--results FILE]
 """
 
 import argparse

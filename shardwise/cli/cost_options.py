@@ -11,6 +11,7 @@ from shardwise.cost.job import PRECISIONS, RECOMPUTATIONS, TRAINING_PRECISION, Z
 from shardwise.cost.settings_file import shipped_name
 from shardwise.errors import ShardingError
 from shardwise.frontend import SymbolicModel, load_model
+from shardwise.frontend.huggingface.quantizing import is_storage_type
 from shardwise.frontend.loading import model_kind
 from shardwise.graph import Graph
 from shardwise.graph.own_ops import RegistryLike
@@ -129,12 +130,17 @@ def model_to_estimate(
     options: argparse.Namespace, registry: RegistryLike | None, cache: bool
 ) -> Graph | SymbolicModel:
     """A config is imported in the dtype in which the job computes, with its sizes left open."""
+    shared = {name: getattr(options, name) for name in ("freeze", "lora", "revision")}
     if model_kind(options.model) != "config":
-        return load_model(options.model, seq=options.seq, dtype=options.dtype, registry=registry)
+        return load_model(
+            options.model, seq=options.seq, dtype=options.dtype, registry=registry, **shared
+        )
     precision = job_of(options).precision or (TRAINING_PRECISION if options.train else None)
-    dtype = PRECISIONS[precision].dtype if precision else options.dtype
+    dtype = options.dtype
+    if precision and not is_storage_type(dtype):
+        dtype = PRECISIONS[precision].dtype
     return SymbolicModel(
-        options.model, dtype=dtype, train=options.train, cache=cache, registry=registry
+        options.model, dtype=dtype, train=options.train, cache=cache, registry=registry, **shared
     )
 
 

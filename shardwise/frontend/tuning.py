@@ -48,10 +48,15 @@ def checked_rank(rank: int | None) -> int | None:
 def add_adapters(model: Any, rank: int) -> None:
     """PEFT gives every linear layer but the head an adapter, in place, and freezes all else."""
     import peft
+    import torch
 
+    # In a plain container, as PEFT would otherwise add each adapter to a copy of all the experts.
+    holder, head = torch.nn.Sequential(model), model.get_output_embeddings()
+    heads = [name for name, module in holder.named_modules() if module is head]
+    options = peft.LoraConfig(r=rank, target_modules="all-linear", exclude_modules=heads)
     try:
         with warnings.catch_warnings(action="ignore"):  # of settings that it corrects itself
-            peft.get_peft_model(model, peft.LoraConfig(r=rank, target_modules="all-linear"))
+            peft.get_peft_model(holder, options)
     except (ValueError, TypeError) as error:
         raise ShardingError(
             f"PEFT cannot add adapters to {type(model).__name__}: {summary(error)}"

@@ -94,6 +94,16 @@ class Block:
             found |= {at: own.axes.index(factor) for at, own in pairs if factor in own.axes}
         return found
 
+    @cached_property
+    def dequantized(self) -> dict[int, int]:
+        """The weights that are not kept for the backward phase, with the nodes that make them."""
+        return {
+            node.outputs[0]: position
+            for position, node in enumerate(self.forward)
+            if node.operation.name == "dequantize" and node.is_parameter[0]
+            if node.outputs[0] not in self.ports
+        }
+
     def __repr__(self) -> str:
         return f"<Block: {len(self.forward)} forward and {len(self.backward)} backward nodes>"
 

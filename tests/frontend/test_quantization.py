@@ -119,6 +119,20 @@ def test_the_bytes_and_the_warnings_are_in_the_plan_also_from_the_cache(tmp_path
     assert "8 equal shards on tp would cut through its 4 blocks" in warned
 
 
+def test_quantized_experts_stay_on_their_devices_and_are_not_kept_dequantized():
+    config = quantized("mixtral", {"quant_method": "fp8", "weight_block_size": [16, 16]})
+    pytest.importorskip("peft")
+    config.num_hidden_layers = 1
+    graph = from_config(config, batch=2, seq=2, train=True, lora=2)
+    plan = make_plan(graph, Mesh(ep=2), Layout.load("expert-parallel"), train=True)
+    assert str(plan.specs[EXPERTS]) == "f8e4m3fn[8@ep, 32, 64]"
+    assert str(plan.specs[f"{EXPERTS}_scale"]) == "f32[8@ep, 2, 4]"
+    assert "all_gather" not in {each.kind for each in plan.collectives}
+    phases = [step.phase for step in plan.steps if getattr(step, "op", "") == "dequantize"]
+    assert phases == ["forward"] * 2 + ["backward"] * 2
+    assert_runs_as_on_one_device(plan)
+
+
 def test_a_narrow_dtype_is_that_of_the_layers_weights():
     config = quantized("gpt2", GPTQ)
     values = from_config(config, batch=1, seq=2, dtype=FP8).values

@@ -116,10 +116,13 @@ class Profiler:
 
 
 def weights_dtype(graph: Graph) -> str:
-    """That of most of the weights."""
+    """That of most of the weights, leaving out quantized ones and their scales."""
     counts: dict[str, int] = {}
-    for value in graph.values.values():
+    values = graph.values
+    for name, value in values.items():
         if value.role == "parameter" and dtypes.is_floating(value.dtype):
+            if dtypes.bits(values.get(name.removesuffix("_scale"), value).dtype) <= 8:
+                continue
             counts[value.dtype] = counts.get(value.dtype, 0) + prod(value.shape)
     return max(counts, key=counts.__getitem__, default="float32")
 

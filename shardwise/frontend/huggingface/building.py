@@ -16,6 +16,7 @@ from typing import Any
 
 from shardwise import dtypes
 from shardwise.errors import ShardingError
+from shardwise.frontend.huggingface.completing import advice, completed
 from shardwise.frontend.modules import summary
 
 DEFAULT_BATCH = 8
@@ -98,12 +99,13 @@ def build_model(config: Any, *, dtype: str | None = None, train: bool = False) -
         chosen = torch.bfloat16
     try:
         with quiet():
-            model = _with_shipped_kernels(model_class, config, chosen)
+            model = _built(model_class, config, chosen)
     except ModuleNotFoundError:
         raise
     except Exception as error:
         raise ShardingError(
             f"transformers cannot build {model_class.__name__} from the config: {summary(error)}"
+            + advice(config, error)
         ) from error
     return model.train(train)
 
@@ -114,6 +116,15 @@ def text_config(config: Any) -> Any:
         return config.get_text_config()
     except ValueError:  # it has several
         return config.get_text_config(decoder=True)
+
+
+def _built(model_class: Any, config: Any, dtype: Any) -> Any:
+    try:
+        return _with_shipped_kernels(model_class, config, dtype)
+    except (TypeError, KeyError):
+        if (complete := completed(config)) is None:
+            raise
+    return _with_shipped_kernels(model_class, complete, dtype)
 
 
 def _with_shipped_kernels(model_class: Any, config: Any, dtype: Any) -> Any:

@@ -14,6 +14,7 @@ from shardwise.frontend import tuning
 from shardwise.frontend.cache import store
 from shardwise.frontend.cache.keys import key_of
 from shardwise.frontend.huggingface import building
+from shardwise.frontend.huggingface.completing import advice
 from shardwise.frontend.huggingface.quantizing import is_storage_type, quantized_weights
 from shardwise.frontend.symbolic.sizes import BATCH, NO_SIZE, SEQ, Domain, Sizes
 from shardwise.frontend.symbolic.trace import Trace
@@ -141,7 +142,10 @@ class SymbolicModel:
         rebuild = partial(self._example, given)
         example = rebuild()
         quantized, warned = quantized_weights(example.model, self._config, self._dtype, self._train)
-        program, graph = trace_fixed(example, rebuild, self._registry, quantized)
+        try:
+            program, graph = trace_fixed(example, rebuild, self._registry, quantized)
+        except ShardingError as error:
+            raise ShardingError(f"{error}{advice(example.model.config, error)}") from error
         graph.metadata["tp_plan"] = building.tensor_parallel_plan(example.model)
         if warned:
             graph.metadata[IMPORT_WARNINGS] = [["quantization", message] for message in warned]

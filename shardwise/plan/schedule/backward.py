@@ -85,6 +85,7 @@ class _Builder:
         block = forward.fragment.block
         self.fragment = fragment = Fragment(block, phase.chooser, forward.fragment)
         self._values, self._tensors = block.values, fragment.tensors
+        self._answers, self._dropped = forward.solution.answers, dict(block.dequantized)
         # By value: the terms of its gradient so far. Those with one layout are added at once.
         self._terms: dict[int, dict[Sharding, int]] = {}
         for value, tensor in forward.fragment.results["source"].items():
@@ -132,6 +133,8 @@ class _Builder:
         for value in node.outgoing:
             targets += (None if value is None else next(iter(fragment.copies[value])).resolved,)
         answer = self._phase.choice(node, forward, incoming, targets)
+        if self._dropped:
+            self._dequantize_again(node)
         inputs = fragment.operands(node, answer, gradients)
         terms: list[Any] = []
         for value, sharding in zip(node.outgoing, answer.outputs):
@@ -146,6 +149,17 @@ class _Builder:
                 self._add_term(value, term)
             elif value is not None:
                 all_terms[value] = {tensors[term][2]: term}
+
+    def _dequantize_again(self, reader: TrainingNode) -> None:
+        fragment = self.fragment
+        for value, is_read in zip(reader.inputs, reader.operation.reads):
+            if is_read and value in self._dropped:
+                position = self._dropped.pop(value)
+                node, answer = fragment.block.forward[position], self._answers[position]
+                inputs = fragment.operands(node, answer, {})
+                made = fragment.add(value, "copy", answer.outputs[0])
+                fragment.copies[value] = {answer.outputs[0]: made}
+                fragment.compute(node.operation, answer, inputs, [made], node.origin)
 
     def finish(self, node: TrainingNode) -> None:
         """Give a trainable value its whole gradient, and a parameter its optimizer state."""
