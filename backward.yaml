@@ -1340,6 +1340,17 @@
   infer_meta:
     spmd_rule: AttentionGradInferSpmd
 
+- backward_op: packed_attention_grad
+  forward: packed_attention (Tensor q, Tensor k, Tensor v, Tensor cu_seqlens_q, Tensor cu_seqlens_k,
+    int max_seqlen_q, int max_seqlen_k, bool causal, float scale, int window) -> Tensor(out),
+    Tensor(softmax_lse)
+  args: (Tensor q, Tensor k, Tensor v, Tensor cu_seqlens_q, Tensor cu_seqlens_k, Tensor out,
+    Tensor softmax_lse, Tensor out_grad, int max_seqlen_q = 0, int max_seqlen_k = 0,
+    bool causal = false, float scale = 0.0, int window = 0)
+  output: Tensor(q_grad), Tensor(k_grad), Tensor(v_grad)
+  infer_meta:
+    spmd_rule: PackedAttentionGradInferSpmd
+
 # Quantization
 
 - backward_op: weight_only_matmul_grad

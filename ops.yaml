@@ -1656,6 +1656,26 @@
     spmd_rule: AttentionInferSpmd
   backward: scaled_dot_product_attention_grad
 
+- op: packed_attention
+  description: Attention over [tokens, heads, dim], inside each of the sequences that cu_seqlens
+    bounds. A sequence's last query stands at its last key. The max_seqlens only serve to count FLOPs.
+  args: (Tensor q, Tensor k, Tensor v, Tensor cu_seqlens_q, Tensor cu_seqlens_k,
+    int max_seqlen_q = 0, int max_seqlen_k = 0, bool causal = false, float scale = 0.0,
+    int window = 0)
+  output: Tensor(out), Tensor(softmax_lse)
+  infer_meta:
+    spmd_rule: PackedAttentionInferSpmd
+  backward: packed_attention_grad
+
+- op: paged_attention
+  description: Packed attention whose keys and values lie in caches of [pages, page, heads, dim].
+    Sequence i has the first seqlens_k[i] rows of the pages in block_table[i].
+  args: (Tensor q, Tensor k_cache, Tensor v_cache, Tensor cu_seqlens_q, Tensor seqlens_k,
+    Tensor block_table, bool causal = false, float scale = 0.0, int window = 0)
+  output: Tensor(out)
+  infer_meta:
+    spmd_rule: PagedAttentionInferSpmd
+
 # Quantization
 
 - op: dequantize

@@ -888,6 +888,37 @@ class QGradKGradVGradTensors3(_View):
     attn_mask_grad: TensorSpec | None
 
 
+class QKVTensors8(_View):
+    __slots__ = ()
+    q: TensorSpec
+    k: TensorSpec
+    v: TensorSpec
+    cu_seqlens_q: TensorSpec
+    cu_seqlens_k: TensorSpec
+
+
+class QKVTensors9(_View):
+    __slots__ = ()
+    q: TensorSpec
+    k: TensorSpec
+    v: TensorSpec
+    cu_seqlens_q: TensorSpec
+    cu_seqlens_k: TensorSpec
+    out: TensorSpec
+    softmax_lse: TensorSpec
+    out_grad: TensorSpec
+
+
+class QKCacheVCacheTensors(_View):
+    __slots__ = ()
+    q: TensorSpec
+    k_cache: TensorSpec
+    v_cache: TensorSpec
+    cu_seqlens_q: TensorSpec
+    seqlens_k: TensorSpec
+    block_table: TensorSpec
+
+
 class XScaleZeroPointTensors(_View):
     __slots__ = ()
     x: TensorSpec

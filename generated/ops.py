@@ -266,8 +266,11 @@ __all__ = [
     "one_hot",
     "p_norm",
     "p_norm_grad",
+    "packed_attention",
+    "packed_attention_grad",
     "pad",
     "pad_grad",
+    "paged_attention",
     "poisson",
     "poisson_grad",
     "pool2d",
@@ -4540,6 +4543,85 @@ def scaled_dot_product_attention_grad(
     """
     return registry.scaled_dot_product_attention_grad_op.forward_entry(
         q, k, v, attn_mask, out, softmax_lse, out_grad, causal, scale, dropout, window, first_query
+    )
+
+
+def packed_attention(
+    q: TensorSpec,
+    k: TensorSpec,
+    v: TensorSpec,
+    cu_seqlens_q: TensorSpec,
+    cu_seqlens_k: TensorSpec,
+    max_seqlen_q: int = 0,
+    max_seqlen_k: int = 0,
+    causal: bool = False,
+    scale: float = 0.0,
+    window: int = 0,
+) -> Result[views.QKVTensors8, views.OutSoftmaxLseTensors]:
+    """Attention over [tokens, heads, dim], inside each of the sequences that cu_seqlens bounds.
+    A sequence's last query stands at its last key. The max_seqlens only serve to count FLOPs.
+
+    Rule: PackedAttentionInferSpmd
+    """
+    return registry.packed_attention_op.forward_entry(
+        q, k, v, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k, causal, scale, window
+    )
+
+
+def packed_attention_grad(
+    q: TensorSpec,
+    k: TensorSpec,
+    v: TensorSpec,
+    cu_seqlens_q: TensorSpec,
+    cu_seqlens_k: TensorSpec,
+    out: TensorSpec,
+    softmax_lse: TensorSpec,
+    out_grad: TensorSpec,
+    max_seqlen_q: int = 0,
+    max_seqlen_k: int = 0,
+    causal: bool = False,
+    scale: float = 0.0,
+    window: int = 0,
+) -> Result[views.QKVTensors9, views.QGradKGradVGradTensors]:
+    """The gradient of `packed_attention`.
+
+    Rule: PackedAttentionGradInferSpmd
+    """
+    return registry.packed_attention_grad_op.forward_entry(
+        q,
+        k,
+        v,
+        cu_seqlens_q,
+        cu_seqlens_k,
+        out,
+        softmax_lse,
+        out_grad,
+        max_seqlen_q,
+        max_seqlen_k,
+        causal,
+        scale,
+        window,
+    )
+
+
+def paged_attention(
+    q: TensorSpec,
+    k_cache: TensorSpec,
+    v_cache: TensorSpec,
+    cu_seqlens_q: TensorSpec,
+    seqlens_k: TensorSpec,
+    block_table: TensorSpec,
+    causal: bool = False,
+    scale: float = 0.0,
+    window: int = 0,
+) -> Result[views.QKCacheVCacheTensors, views.OutTensors]:
+    """Packed attention whose keys and values lie in caches of [pages, page, heads, dim].
+    Sequence i has the first seqlens_k[i] rows of the pages in block_table[i].
+
+    Rule: PagedAttentionInferSpmd
+    """
+    return registry.paged_attention_op.forward_entry(
+        q, k_cache, v_cache, cu_seqlens_q, seqlens_k, block_table, causal, scale, window
     )
 
 

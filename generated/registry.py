@@ -8,6 +8,8 @@ from shardwise.schema import Argument, Output, Schema
 from shardwise.rules.attention import attention as attention_kernel
 from shardwise.rules.attention import flash_attention as flash_attention_kernel
 from shardwise.rules.attention import flashmask_attention as flashmask_attention_kernel
+from shardwise.rules.attention import packed_attention as packed_attention_kernel
+from shardwise.rules.attention import paged_attention as paged_attention_kernel
 from shardwise.rules.attention import rotary_embedding as rotary_embedding_kernel
 from shardwise.rules.creation import arange as arange_kernel
 from shardwise.rules.creation import empty_like as empty_like_kernel
@@ -6096,6 +6098,90 @@ scaled_dot_product_attention_grad_op = Op(
 )
 
 
+packed_attention_op = Op(
+    Schema(
+        "packed_attention",
+        (
+            Argument("q", "Tensor"),
+            Argument("k", "Tensor"),
+            Argument("v", "Tensor"),
+            Argument("cu_seqlens_q", "Tensor"),
+            Argument("cu_seqlens_k", "Tensor"),
+            Argument("max_seqlen_q", "int", default=0),
+            Argument("max_seqlen_k", "int", default=0),
+            Argument("causal", "bool", default=False),
+            Argument("scale", "float", default=0.0),
+            Argument("window", "int", default=0),
+        ),
+        (Output("out"), Output("softmax_lse")),
+        description="Attention over [tokens, heads, dim], inside each of the sequences that cu_seqlens bounds. A sequence's last query stands at its last key. The max_seqlens only serve to count FLOPs.",
+    ),
+    rule="PackedAttentionInferSpmd",
+    kernel=packed_attention_kernel,
+)
+
+
+packed_attention_grad_op = Op(
+    Schema(
+        "packed_attention_grad",
+        (
+            Argument("q", "Tensor"),
+            Argument("k", "Tensor"),
+            Argument("v", "Tensor"),
+            Argument("cu_seqlens_q", "Tensor"),
+            Argument("cu_seqlens_k", "Tensor"),
+            Argument("out", "Tensor"),
+            Argument("softmax_lse", "Tensor"),
+            Argument("out_grad", "Tensor"),
+            Argument("max_seqlen_q", "int", default=0),
+            Argument("max_seqlen_k", "int", default=0),
+            Argument("causal", "bool", default=False),
+            Argument("scale", "float", default=0.0),
+            Argument("window", "int", default=0),
+        ),
+        (Output("q_grad"), Output("k_grad"), Output("v_grad")),
+        forward_args=(
+            "q",
+            "k",
+            "v",
+            "cu_seqlens_q",
+            "cu_seqlens_k",
+            "max_seqlen_q",
+            "max_seqlen_k",
+            "causal",
+            "scale",
+            "window",
+        ),
+        forward_outputs=("out", "softmax_lse"),
+    ),
+    rule="PackedAttentionGradInferSpmd",
+    kernel=packed_attention_kernel,
+    forward=packed_attention_op,
+)
+
+
+paged_attention_op = Op(
+    Schema(
+        "paged_attention",
+        (
+            Argument("q", "Tensor"),
+            Argument("k_cache", "Tensor"),
+            Argument("v_cache", "Tensor"),
+            Argument("cu_seqlens_q", "Tensor"),
+            Argument("seqlens_k", "Tensor"),
+            Argument("block_table", "Tensor"),
+            Argument("causal", "bool", default=False),
+            Argument("scale", "float", default=0.0),
+            Argument("window", "int", default=0),
+        ),
+        (Output("out"),),
+        description="Packed attention whose keys and values lie in caches of [pages, page, heads, dim]. Sequence i has the first seqlens_k[i] rows of the pages in block_table[i].",
+    ),
+    rule="PagedAttentionInferSpmd",
+    kernel=paged_attention_kernel,
+)
+
+
 dequantize_op = Op(
     Schema(
         "dequantize",
@@ -6966,6 +7052,9 @@ OPS = Registry(
         fused_rotary_position_embedding_grad_op,
         scaled_dot_product_attention_op,
         scaled_dot_product_attention_grad_op,
+        packed_attention_op,
+        packed_attention_grad_op,
+        paged_attention_op,
         dequantize_op,
         scaled_matmul_op,
         weight_only_matmul_op,

@@ -154,7 +154,9 @@ __all__ = [
     "numel",
     "one_hot",
     "p_norm",
+    "packed_attention",
     "pad",
+    "paged_attention",
     "poisson",
     "pool2d",
     "pow",
@@ -2235,6 +2237,57 @@ def scaled_dot_product_attention(
     """How to lay out the inputs of `scaled_dot_product_attention` to get the wanted outputs."""
     return registry.scaled_dot_product_attention_op.reverse_entry(
         q, k, v, attn_mask, causal, scale, dropout, window, first_query, out, softmax_lse
+    )
+
+
+def packed_attention(
+    q: TensorSpec,
+    k: TensorSpec,
+    v: TensorSpec,
+    cu_seqlens_q: TensorSpec,
+    cu_seqlens_k: TensorSpec,
+    max_seqlen_q: int = 0,
+    max_seqlen_k: int = 0,
+    causal: bool = False,
+    scale: float = 0.0,
+    window: int = 0,
+    *,
+    out: TensorSpec | None = None,
+    softmax_lse: TensorSpec | None = None,
+) -> Result[views.QKVTensors8, views.OutSoftmaxLseTensors]:
+    """How to lay out the inputs of `packed_attention` to get the wanted outputs."""
+    return registry.packed_attention_op.reverse_entry(
+        q,
+        k,
+        v,
+        cu_seqlens_q,
+        cu_seqlens_k,
+        max_seqlen_q,
+        max_seqlen_k,
+        causal,
+        scale,
+        window,
+        out,
+        softmax_lse,
+    )
+
+
+def paged_attention(
+    q: TensorSpec,
+    k_cache: TensorSpec,
+    v_cache: TensorSpec,
+    cu_seqlens_q: TensorSpec,
+    seqlens_k: TensorSpec,
+    block_table: TensorSpec,
+    causal: bool = False,
+    scale: float = 0.0,
+    window: int = 0,
+    *,
+    out: TensorSpec | None = None,
+) -> Result[views.QKCacheVCacheTensors, views.OutTensors]:
+    """How to lay out the inputs of `paged_attention` to get the wanted outputs."""
+    return registry.paged_attention_op.reverse_entry(
+        q, k_cache, v_cache, cu_seqlens_q, seqlens_k, block_table, causal, scale, window, out
     )
 
 

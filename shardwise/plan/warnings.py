@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Set
 from math import gcd, prod
 
 from shardwise import dtypes
-from shardwise.cuts import mesh_axes
+from shardwise.cuts import is_strided, mesh_axes
 from shardwise.graph.nodes import names_in
 from shardwise.graph.operation import Operation
 from shardwise.graph.training import TrainingGraph
@@ -28,6 +28,7 @@ IMPORT_WARNINGS = "import_warnings"  # in a graph's metadata: pairs of a kind an
 _LARGE_PARAMETER = 16 << 20
 _LARGE_SHARE = 0.1  # of the layers' weights; a router of experts, say, is less
 _NAMES_SHOWN = 6
+_UNBALANCED = 1.25  # times a device's share
 
 
 def warnings_of(
@@ -50,6 +51,7 @@ def warnings_of(
         *_lost_shardings(plan, chooser, moves, in_use),
         *_split_blocks(plan, moves, in_use),
         *_single_heads(plan, [each.move for each in moves]),
+        *_unbalanced_attention(plan),
         *_gathered_outputs(plan, moves),
         *_replicated_parameters(plan, annotated),
         *_unsharded_layers(plan, annotated),
@@ -262,6 +264,28 @@ def _gathered_experts(
                 "what the op `experts` does, so ep only shards its storage"
             )
             yield PlanWarning("gathered_experts", message, value.module, name, used.bytes)
+
+
+def _unbalanced_attention(plan: Plan) -> Iterator[PlanWarning]:
+    """Under a causal mask, the device with the last queries has the most keys to go through."""
+    for step in plan.steps:
+        if not isinstance(step, Compute) or step.op != "scaled_dot_product_attention":
+            continue
+        options = step.attributes
+        if step.result is None or not options["causal"] or options.get("window"):
+            continue
+        q, first = step.result.inputs.q, max(options.get("first_query", 0), 0)
+        length, own = q.shape[2], q.local_shape()[2]
+        if own < length and not is_strided(q.cuts[2]):
+            ratio = (2 * (first + length) - own + 1) / (2 * first + length + 1)
+            if ratio > _UNBALANCED:
+                message = (
+                    f"{step.module or 'the model'}: causal attention gives the last device of "
+                    f"{', '.join(q.dims[2])} {ratio:.1f} times its share of the work; shard the "
+                    f"sequence as {{striped: {q.dims[2][0]}}}, with a length that allows stripes"
+                )
+                yield PlanWarning("unbalanced", message, step.module, reads(step)[0], 0, step.op)
+                return
 
 
 def _gathered_outputs(plan: Plan, moves: list[ForwardMove]) -> Iterator[PlanWarning]:

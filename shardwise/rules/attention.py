@@ -11,15 +11,18 @@ from shardwise.engine import (
     Dims,
     Factor,
     Out,
+    Shard,
     Tensor,
+    Variant,
     free,
     linear,
     opaque,
+    product,
     rule,
     whole,
 )
 from shardwise.errors import ShardingError
-from shardwise.rules.common import divided, known, statistics_dtype
+from shardwise.rules.common import at_least, divided, known, statistics_dtype
 
 _FLASH_OUTPUTS = "out softmax softmax_lse seed_offset"
 
@@ -43,15 +46,17 @@ def _attention(
     heads_first: bool,
     diagonals: _Diagonals,
     by_position: bool = False,
+    is_located: bool = False,
 ) -> _Attention:
-    """If the mask is causal, or else goes `by_position`, a shard of queries could not apply it."""
+    """A band, or a mask that goes `by_position`, needs all queries, unless a shard `is_located`."""
     for tensor in q, k, v:
         tensor.expect_rank(4, 4)
     head_axis, row_axis = (1, 2) if heads_first else (2, 1)
-    query_heads, key_heads = _heads(q, q.shape[head_axis], k.shape[head_axis])
+    query_heads, key_heads = _heads(q, q.shape[head_axis], k.shape[head_axis], is_located)
     batch, keys = free(known(q.shape[0], k.shape[0]), "b"), whole(k.shape[row_axis], "k")
     is_banded = diagonals != (None, None)
-    queries = (whole if is_banded or by_position else free)(q.shape[row_axis], "q")
+    is_whole = (is_banded or by_position) and not (is_located and q.shape[row_axis] >= 0)
+    queries = (whole if is_whole else free)(q.shape[row_axis], "q")
     depth, width = whole(q.shape[3], "d"), whole(v.shape[3], "e")
 
     def axes(heads: Dim, rows: Dim, last: Dim) -> Dims:
@@ -74,7 +79,7 @@ def _attention(
     return _Attention(inputs, out, scores, key_heads, queries, contractions)
 
 
-def _heads(q: Tensor, query_count: int, key_count: int) -> tuple[Dim, Dim]:
+def _heads(q: Tensor, query_count: int, key_count: int, is_located: bool) -> tuple[Dim, Dim]:
     """In grouped-query attention, each key head serves a group of consecutive query heads."""
     if query_count == key_count:
         heads = free(query_count, "h")
@@ -82,6 +87,8 @@ def _heads(q: Tensor, query_count: int, key_count: int) -> tuple[Dim, Dim]:
     if key_count == 1:
         return free(query_count, "h"), ONE
     size = divided(query_count, key_count, f"the head axis of {q.name}", "the key heads")
+    if is_located and size > 0:
+        return free(query_count, "h"), free(key_count, "kv")
     shared = free(key_count, "h")
     return (shared, free(size, "g", even=True)), shared
 
@@ -101,6 +108,34 @@ def _described(
     )
 
 
+def _located(
+    description: Description, heads: Dim, key_heads: Dim, queries: Factor | None
+) -> Description:
+    """Tells a device which queries it has, if that counts, and which heads, if it shares some."""
+    grouped = None
+    if isinstance(heads, Factor) and isinstance(key_heads, Factor) and heads is not key_heads:
+        grouped = heads, key_heads
+    if not (grouped or queries):
+        return description
+
+    def parameters(shard: Shard) -> dict[str, object]:
+        told: dict[str, object] = {"query_starts": shard.starts(queries)} if queries else {}
+        if grouped:
+            told["head_starts"], told["key_head_starts"] = map(shard.starts, grouped)
+            told["group"] = grouped[0].size // grouped[1].size
+        return told
+
+    variant = Variant("located", [queries] if queries else [], parameters, strides=True)
+    return description._replace(grouped=grouped, variant=variant, gradient_variant=variant)
+
+
+def _diagonals(causal: bool, window: int, first_query: int) -> _Diagonals:
+    if window < 0:
+        raise ShardingError(f"window is {window}, but it must be a number of keys, or 0 for all")
+    lowest = first_query - window + 1 if window else None
+    return lowest, first_query if causal else first_query + window - 1 if window else None
+
+
 def _log_sum_exp(q: Tensor, attention: _Attention) -> Out:
     return Out(attention.scores[:3], statistics_dtype(q), never_partial=True)
 
@@ -118,12 +153,99 @@ def attention(
     first_query: int = 0,
 ) -> Description:
     _check_dropout(dropout)
-    if window < 0:
-        raise ShardingError(f"window is {window}, but it must be a number of keys, or 0 for all")
-    lowest = first_query - window + 1 if window else None
-    highest = first_query if causal else first_query + window - 1 if window else None
-    parts = _attention(q, k, v, attn_mask, heads_first=True, diagonals=(lowest, highest))
-    return _described(v, parts, [_log_sum_exp(q, parts)], is_random=dropout > 0)
+    diagonals = _diagonals(causal, window, first_query)
+    parts = _attention(q, k, v, attn_mask, heads_first=True, diagonals=diagonals, is_located=True)
+    description = _described(v, parts, [_log_sum_exp(q, parts)], is_random=dropout > 0)
+    queries = parts.queries if (causal or window) and not parts.queries.is_whole else None
+    return _located(description, parts.scores[1], parts.key_heads, queries)
+
+
+def _packed(
+    q: Tensor, k: Tensor, v: Tensor, longest: tuple[int, int], causal: bool, window: int
+) -> Description:
+    """FLOPs are counted as if each sequence had the `longest` numbers of queries and keys."""
+    q.expect_rank(3, 3)
+    heads, key_heads = _heads(q, q.shape[1], k.shape[-2], is_located=True)
+    queries = (free if q.shape[0] >= 0 else whole)(q.shape[0], "q")
+    keys = [whole(size, "k") for size in k.shape[:-2]]
+    depth, width = whole(q.shape[2], "d"), whole(v.shape[-1], "e")
+    rows, columns = map(whole, longest)
+    band = Band(rows, columns, *_diagonals(causal, window, columns.size - rows.size))
+    description = Description(
+        {q: [queries, heads, depth], k: [*keys, key_heads, depth], v: [*keys, key_heads, width]},
+        [
+            Out([queries, heads, width]),
+            Out([heads, queries], statistics_dtype(q), never_partial=True),
+        ],
+        [linear(v)],
+        priority=heads if isinstance(heads, tuple) else [heads],
+        contractions=[
+            Contraction([heads, queries, columns, depth], [q], [k], band),
+            Contraction([heads, queries, columns, width], [q, k], [v], band),
+        ],
+    )
+    return _located(description, heads, key_heads, None if queries.is_whole else queries)
+
+
+def _sequences(cu_seqlens: Tensor, *others: tuple[Tensor, int]) -> int:
+    """How many there are. Each of the other tensors has that many rows, and some more."""
+    cu_seqlens.expect_rank(1, 1)
+    if cu_seqlens.shape[0] == 0:
+        raise ShardingError(f"{cu_seqlens} is empty, but must start with a 0")
+    count = max(cu_seqlens.shape[0] - 1, -1)
+    for other, more in others:
+        if count >= 0 and other.shape[0] not in (-1, count + more):
+            raise ShardingError(
+                f"{cu_seqlens} bounds {count} sequences, so {other} must have {count + more} rows"
+            )
+    return count
+
+
+def _mean_length(tokens: int, sequences: int) -> int:
+    return -1 if min(tokens, sequences) < 0 else -(-tokens // max(sequences, 1))
+
+
+@rule("PackedAttentionInferSpmd", grad="PackedAttentionGradInferSpmd", outputs="out softmax_lse")
+def packed_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    cu_seqlens_q: Tensor,
+    cu_seqlens_k: Tensor,
+    max_seqlen_q: int = 0,
+    max_seqlen_k: int = 0,
+    causal: bool = False,
+    scale: float = 0.0,
+    window: int = 0,
+) -> Description:
+    for tensor, rank in (q, 3), (k, 3), (v, 3), (cu_seqlens_k, 1):
+        tensor.expect_rank(rank, rank)
+    at_least("max_seqlen_q", 0, max_seqlen_q)
+    at_least("max_seqlen_k", 0, max_seqlen_k)
+    count = _sequences(cu_seqlens_q, (cu_seqlens_k, 1))
+    rows = max_seqlen_q or _mean_length(q.shape[0], count)
+    return _packed(q, k, v, (rows, max_seqlen_k or _mean_length(k.shape[0], count)), causal, window)
+
+
+@rule("PagedAttentionInferSpmd")
+def paged_attention(
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    cu_seqlens_q: Tensor,
+    seqlens_k: Tensor,
+    block_table: Tensor,
+    causal: bool = False,
+    scale: float = 0.0,
+    window: int = 0,
+) -> Description:
+    """FLOPs are counted as if each sequence filled its row of the table."""
+    for tensor, rank in (q, 3), (k_cache, 4), (v_cache, 4), (seqlens_k, 1), (block_table, 2):
+        tensor.expect_rank(rank, rank)
+    count = _sequences(cu_seqlens_q, (seqlens_k, 0), (block_table, 0))
+    longest = _mean_length(q.shape[0], count), product([block_table.shape[1], k_cache.shape[1]])
+    description = _packed(q, k_cache, v_cache, longest, causal, window)
+    return description._replace(outputs=description.outputs[:1])
 
 
 def _check_dropout(dropout: float) -> None:

@@ -65,7 +65,8 @@ def choices(constraints):
     minor = {factor for axis in constraints.compound_axes for factor in axis[1:]}
     held = {f for t in constraints.inputs if t.use == "read" for f in factors_in(t.axes)}
     for at in held:
-        sharded = set(constraints.alike) if at in constraints.alike else {at}
+        together = constraints.alike, constraints.grouped, (at,)
+        sharded = next({*factors} for factors in together if at in factors)
         factors = [constraints.factors[each] for each in sharded]
         if all(f.kind != "whole" and f.size > 0 and f.size % 2 == 0 for f in factors):
             yield from () if sharded & minor else [sharded]
@@ -81,9 +82,8 @@ def test_each_sharding_that_the_constraints_allow_is_answered_as_they_say(op):
                 continue
             outputs, pending = {}, {}
             for out in constraints.outputs:
-                partial = dict(
-                    zip("a", [constraints.factors[f].kind for f in sharded & {*out.reduces}])
-                )
+                summed = () if sharded & {*factors_in(out.axes)} else sharded & {*out.reduces}
+                partial = dict(zip("a", [constraints.factors[f].kind for f in summed]))
                 outputs[out.name] = laid_out(out, sharded, partial, not out.sliced)
                 pending[out.plus] = partial
             inputs = {

@@ -8,7 +8,7 @@ torch = pytest.importorskip("torch")
 
 from torch.nn.functional import scaled_dot_product_attention as attend  # noqa: E402
 
-from shardwise.frontend import from_config  # noqa: E402
+from shardwise.frontend import from_config, from_module  # noqa: E402
 from tests.frontend.agreement import Function, assert_agrees  # noqa: E402
 
 OP = "scaled_dot_product_attention"
@@ -96,3 +96,28 @@ def test_language_models_have_no_tensor_of_queries_by_keys(model_type, options, 
     graph = from_config(config, batch=2, seq=13, train=True)
     assert attentions(graph) == expected
     assert [value.name for value in graph.values.values() if value.shape.count(13) > 1] == []
+
+
+def test_variable_length_attention_is_packed_or_paged():
+    from torch.nn.attention.varlen import varlen_attn
+
+    def function(q, k, cache, bounds, lengths, table):
+        packed, paged = (q, k, k, bounds, bounds, 5, 5), (q, cache, cache, bounds, None, 5, 8)
+        pages = {"seqused_k": lengths, "block_table": table}
+        return [
+            *(varlen_attn(*packed, window_size=w, enable_gqa=True) for w in windows),
+            varlen_attn(*paged, window_size=(-1, 0), enable_gqa=True, **pages),
+        ]
+
+    windows = (-1, -1), (-1, 0), (3, 0), (2, 2), (1, 2)
+    floats = [torch.ones(shape) for shape in [(8, 4, 16), (8, 2, 16), (6, 4, 2, 16)]]
+    integers = [torch.ones(shape, dtype=torch.int32) for shape in [(3,), (2,), (2, 2)]]
+    nodes = from_module(Function(function), (*floats, *integers)).nodes
+    assert [(n.op, n.attributes.get("causal"), n.attributes.get("window")) for n in nodes] == [
+        ("packed_attention", False, 0),
+        ("packed_attention", True, 0),
+        ("packed_attention", True, 4),
+        ("packed_attention", False, 3),
+        ("torch_attn._varlen_attn.default", None, None),
+        ("paged_attention", True, 0),
+    ]

@@ -160,3 +160,27 @@ def test_a_hugging_face_plan():
         Layout.from_hf({"up": "columnwise"})
     with pytest.raises(ShardingError, match="no tensor-parallel plan"):
         Layout.from_hf({})
+
+
+@pytest.mark.parametrize(
+    ("length", "item", "cuts"),
+    [
+        (4096, {"striped": "cp"}, (16, "cp")),
+        (4096, {"striped": ["cp", "tp"]}, (16, "cp", "tp")),
+        (4096, {"striped": ["one", "tp"]}, ("tp",)),
+        (24, {"striped": "cp"}, (6, "cp")),
+        (7, {"striped": "cp"}, ("cp",)),
+    ],
+)
+def test_there_are_as_many_stripes_as_the_size_allows(length, item, cuts):
+    graph = Graph("striped")
+    graph.output(graph.call("relu", graph.input("x", (2, length))), "y")
+    graph.output(graph.call("relu", graph.input("label", (2,))), "z")
+    plan = make_plan(graph, Mesh(cp=4, tp=2, one=1), Layout(inputs={"*": [None, item, ...]}))
+    assert (plan.specs["x"].cuts, plan.specs["label"].cuts) == (((), cuts), ((),))
+
+
+@pytest.mark.parametrize("item", ["{stripes: cp}", "{striped: }", "{striped: 3}", "{}"])
+def test_bad_stripes_are_refused_with_their_line(item):
+    with pytest.raises(ShardingError, match=r"my.yaml:3: .*mesh ax"):
+        Layout.parse(f"version: 1\ninputs:\n  x: [dp, {item}]", "my.yaml")

@@ -17,6 +17,7 @@ from shardwise.frontend import SymbolicModel, from_config  # noqa: E402
 from shardwise.frontend.huggingface import build_model, example_inputs  # noqa: E402
 from shardwise.frontend.modules import trace  # noqa: E402
 from shardwise.plan import Layout, Planner, TrainingGraph, make_plan  # noqa: E402
+from shardwise.resharding import Link  # noqa: E402
 from shardwise.sim.plans import simulate  # noqa: E402
 from tests.frontend.models import DENSE, deep_config, llama_8b_config, small_config  # noqa: E402
 from tests.plan.helpers import assert_folding_agrees, assert_runs_as_on_one_device  # noqa: E402
@@ -77,7 +78,7 @@ def each_way(**counts):
     return {(phase, kind, ("tp",)): count for phase in phases for kind, count in counts.items()}
 
 
-LAYOUTS = [name for name in Layout.shipped() if "expert" not in name]
+LAYOUTS = [name for name in Layout.shipped() if not re.search("expert|context|hybrid", name)]
 CASES = [(name, layout) for name in ("llama", "gpt2") for layout in LAYOUTS]
 CASES += [
     (name, layout)
@@ -140,6 +141,55 @@ def test_one_weight_of_each_block_implies_the_megatron_layout(name, parameters):
     assert per_layer(few) == 2 * [each_way(all_reduce=2)]
 
 
+def attentions(plan):
+    return [
+        step for step in plan.steps if getattr(step, "op", "") == "scaled_dot_product_attention"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "layout"), [("llama", "fully-sharded-context-parallel"), ("gpt2", "context-parallel")]
+)
+def test_context_parallelism_moves_only_keys_and_values(name, layout):
+    plan = make_plan(small(name)[0], Mesh(dp=2, cp=2), Layout.load(layout), train=True)
+    moved = {("forward", "all_gather", ("cp",)): 2, ("backward", "reduce_scatter", ("cp",)): 2}
+    assert (per_layer(plan), plan.warnings) == (2 * [moved], ())
+    assert_matches_pytorch(name, plan)
+
+
+def test_stripes_balance_causal_attention_and_their_lack_is_warned_of():
+    def plan_and_imbalance(layout):
+        plan = make_plan(llama_8b(), Mesh(cp=8), layout)
+        q = attentions(plan)[0].result.inputs.q
+        pairs = [sum(sum(rows) + len(rows) for rows in q.local_ranges(at)[2]) for at in range(8)]
+        return [each for each in plan.warnings if each.kind == "unbalanced"], max(pairs) / np.mean(
+            pairs
+        )
+
+    warned, imbalance = plan_and_imbalance(Layout.load("context-parallel"))
+    assert not warned and imbalance < 1.06
+    (warning,), imbalance = plan_and_imbalance(Layout(inputs={"*": [None, "cp"]}))
+    assert f"{imbalance:.1f} times its share" in warning.message
+
+
+def test_hybrid_sharding_sends_only_shards_of_gradients_between_nodes():
+    links = {"dp": Link(2e-5, 25e9), "fsdp": Link(2e-6, 300e9)}
+    layout = Layout.load("hybrid-sharded")
+    plan = make_plan(llama_8b(), Mesh(dp=2, fsdp=4), layout, train=True, links=links)
+    assert round(plan.memory.parameters / GIB, 2) == 3.74
+    between = [each for each in plan.collectives if "dp" in each.mesh_axes]
+    assert {each.kind for each in between} == {"all_reduce"}
+    assert sum(each.bytes for each in between) == pytest.approx(plan.memory.gradients, rel=1e-3)
+
+
+def test_llama_8b_needs_memory_in_proportion_to_its_sequence():
+    config, layout = llama_8b_config(), Layout.load("tensor-parallel")
+    config.num_hidden_layers = 2
+    graphs = [from_config(config, batch=1, seq=seq, train=True) for seq in (8192, 131072)]
+    short, long = (make_plan(graph, Mesh(tp=8), layout, train=True).memory for graph in graphs)
+    assert long.activations / short.activations == pytest.approx(16, rel=0.02)
+
+
 def test_two_key_value_heads_on_four_devices():
     plan = make_plan(small("llama")[0], Mesh(tp=4), Layout.load("tensor-parallel"), train=True)
     warning = next(warning for warning in plan.warnings if warning.kind == "indivisible")
@@ -147,6 +197,8 @@ def test_two_key_value_heads_on_four_devices():
     assert "k_proj" in warning.message
     assert "2 does not divide by 4" in warning.message
     assert warning.message.endswith("sizes of tp that work: 1, 2")
+    assert {step.result.inputs.q.dims[1] for step in attentions(plan)} == {("tp",)}
+    assert per_layer(plan)[0]["forward", "all_gather", ("tp",)] == 2  # of keys and values
     assert_matches_pytorch("llama", plan)
 
 

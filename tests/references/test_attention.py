@@ -36,6 +36,36 @@ def test_attention_agrees_with_torch():
     check("scaled_dot_product_attention", Torch(), peer, only=_without_dropout)
 
 
+def _each_sequence(q, bounds, keys, values, causal, scale, window):
+    out = q.new_zeros(*q.shape[:2], values[0].shape[2])
+    for start, stop, k, v in zip(bounds, bounds[1:], keys, values):
+        shift, seen = len(k) - int(stop - start), q.new_ones(stop - start, len(k))
+        seen = seen.tril(shift + window - 1).triu(shift - window + 1) if window else seen
+        seen = seen.tril(shift) if causal else seen
+        heads_first = [x.transpose(0, 1) for x in (q[start:stop], k, v)]
+        out[start:stop] = _attend(*heads_first, seen.bool(), scale=scale or None).transpose(0, 1)
+    return out
+
+
+def test_packed_attention_agrees_with_torch_on_each_sequence():
+    def peer(q, k, v, cu_seqlens_q, cu_seqlens_k, causal, scale, window):
+        keys, values = (x.tensor_split(cu_seqlens_k[1:].tolist()) for x in (k, v))
+        return _each_sequence(q, cu_seqlens_q, keys, values, causal, scale, window)
+
+    check("packed_attention", Torch(), peer)
+
+
+def test_paged_attention_agrees_with_torch_on_each_sequence():
+    def peer(q, k_cache, v_cache, cu_seqlens_q, seqlens_k, block_table, **options):
+        keys, values = (
+            [cache[pages].flatten(0, 1)[:length] for pages, length in zip(block_table, seqlens_k)]
+            for cache in (k_cache, v_cache)
+        )
+        return _each_sequence(q, cu_seqlens_q, keys, values, **options)
+
+    check("paged_attention", Torch(), peer)
+
+
 def test_flash_attention_agrees_with_torch():
     def peer(q, k, v, attn_mask, causal):
         return _flash(q, k, v, attn_mask, causal)

@@ -58,6 +58,8 @@ def constraints_of(
 ) -> Constraints:
     compound_axes = numbering.compound_axes
     contiguous = needs_variant = numbering.known(variant.over) if variant else ()
+    if variant and variant.strides:
+        contiguous = ()
     if description.located or description.sliced:
         located = numbering.known(description.located)
         contiguous = tuple(sorted({*contiguous, *located, *_sliced(inputs, outputs)}))
@@ -67,8 +69,25 @@ def constraints_of(
     routed: tuple[int, ...] = ()
     if description.routed or (variant and variant.all_to_alls):
         routed = _routed(numbering, description, variant)
-    tensors = tuple(numbering.factors), inputs, outputs, linearity
-    return new(Constraints, (*tensors, compound_axes, alike, contiguous, needs_variant, routed))
+    grouped = _grouped(numbering, description, variant) if description.grouped else ()
+    tensors = tuple(numbering.factors), inputs, outputs, linearity, compound_axes
+    return new(Constraints, (*tensors, alike, contiguous, needs_variant, routed, grouped))
+
+
+def _grouped(
+    numbering: Numbering, description: Description, variant: Variant | None
+) -> tuple[int, ...]:
+    grouped = numbering.known(description.grouped or ())
+    if variant and len(set(grouped)) == 2:
+        members, groups = (numbering.factors[at] for at in grouped)
+        is_plain = not {*grouped} & {*factors_in(numbering.compound_axes)}
+        divides = members.size >= groups.size > 0 and members.size % groups.size == 0
+        if is_plain and divides and WHOLE not in (members.kind, groups.kind):
+            return grouped
+    raise ShardingError(
+        "`grouped` takes two factors that can be sharded and are axes of the op's tensors, the "
+        "first a multiple of the second in size, and goes with a variant"
+    )
 
 
 def _routed(

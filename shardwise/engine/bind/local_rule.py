@@ -24,7 +24,7 @@ def local_rule(instance: Instance, argument_of: Mapping[str, str], is_gradient: 
 
     attributes = _traced(description.local, instance, argument_of)
     noise = None if description.noise is None else axes(description.noise)
-    if variant is None or not instance.constraints.needs_variant:
+    if variant is None or not (instance.constraints.needs_variant or instance.constraints.grouped):
         return LocalRule(attributes, noise=noise)
     all_reduces = tuple([(str(kind), axes(dims)) for dims, kind in variant.all_reduces])
     parameters = _traced(variant.parameters, instance, None)
@@ -79,6 +79,10 @@ class _Shard:
 
     def start(self, factor: Factor) -> Any:
         return self._starts[self._numbers[factor]] if factor in self._numbers else 0
+
+    def starts(self, factor: Factor) -> Any:
+        start = self.start(factor)
+        return _Symbol("starts", self._numbers[factor]) if type(start) is _Symbol else (start,)
 
 
 def _arithmetic(operator: str) -> tuple[Any, Any]:

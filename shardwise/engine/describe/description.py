@@ -78,6 +78,9 @@ class Shard(Protocol):
 
     def start(self, factor: Factor) -> int: ...
 
+    def starts(self, factor: Factor) -> tuple[int, ...]:
+        """Of each of its equal pieces, which are several if the factor is sharded in strides."""
+
 
 Localize = Callable[[Shard], Mapping[str, object]]
 
@@ -107,6 +110,7 @@ class Variant(NamedTuple):
     parameters: Localize | None = None
     all_reduces: Sequence[AllReduce] = ()
     all_to_alls: Sequence[AllToAll] = ()  # they run after the all-reduces
+    strides: bool = False  # it can run on several pieces of each factor in `over`
 
 
 class Band(NamedTuple):
@@ -171,3 +175,6 @@ class Description(NamedTuple):
     contractions: Sequence[Contraction] | None = None
     # Rows, and the destinations that the data picks for them. The two may share a mesh axis.
     routed: tuple[Factor, Factor] | None = None
+    # A factor, and one for its equal groups of neighbours, which takes those of its cuts that leave
+    # the groups whole. If there are others, devices share a group, and the variant runs.
+    grouped: tuple[Factor, Factor] | None = None

@@ -88,6 +88,9 @@ class Constraints(NamedTuple):
     needs_variant: tuple[int, ...] = ()  # once one of these is sharded, the variant runs
     # Rows and their destinations, or nothing. A mesh axis on both leaves no reduction pending.
     routed: tuple[int, ...] = ()
+    # A factor and its groups, or nothing. The second takes the first's cuts up to one that would
+    # split a group. If there is one, the variant runs.
+    grouped: tuple[int, ...] = ()
 
 
 class Preferences(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from math import gcd
 
-from shardwise.cuts import Cuts, piece_count, simplified
+from shardwise.cuts import Cuts, is_strided, piece_count, simplified
 from shardwise.engine.describe.factors import product
 from shardwise.engine.record.rule import Axis, BoundFactor
 from shardwise.engine.solve.problem import Claim, Sharding
@@ -89,6 +89,16 @@ def misfit(
             if overruns or not _same_chunks(size, inner, cuts, sizes):
                 return factor, simplified(cuts[:-1])
     return None
+
+
+def of_groups(grouped: tuple[int, ...], cuts: Cuts, factors: Factors, sizes: Sizes) -> Cuts:
+    """The first cuts of a factor, as far as they leave its groups whole."""
+    members, groups = factors[grouped[0]].size, factors[grouped[1]].size
+    while groups % piece_count(cuts, sizes):
+        if not is_strided(cuts) and _same_chunks(groups, members // groups, cuts, sizes):
+            break
+        cuts = simplified(cuts[:-1])
+    return cuts
 
 
 def _lets_through(size: int, count: int, strides: bool) -> bool:

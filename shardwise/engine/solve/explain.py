@@ -117,7 +117,7 @@ class Explanation:
     def _why_lost(self, dim: Axis, given: Cuts, axis: str) -> str:
         if dim == ():
             return "an axis of size 1 is broadcast or dropped, so every device needs it"
-        sizes = self._problem.mesh.axes
+        sizes, grouped = self._problem.mesh.axes, self._problem.constraints.grouped
         claims = (
             [(dim, given)] if isinstance(dim, int) else shares(dim, given, self._factors, sizes)
         )
@@ -130,7 +130,7 @@ class Explanation:
             if factor in self._blocked:
                 return f"{name} cannot be sharded in the {self._problem.direction} direction"
             for other, taken in self._sharding.items():
-                if axis in taken and other != factor:
+                if axis in taken and other != factor and {other, factor} != {*grouped}:
                     return f"{axis} goes to {self._names[other]}, and can shard one factor only"
             if reason := limit(factor, cuts, self._problem, self._policy):
                 return f"{name} {reason}"

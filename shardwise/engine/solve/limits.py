@@ -1,6 +1,7 @@
 """Which cuts a factor can take."""
 
 from shardwise.cuts import Cuts, block_count, is_strided, leaves_empty_shard, piece_count
+from shardwise.engine.solve.compound import of_groups
 from shardwise.engine.solve.policy import Policy
 from shardwise.engine.solve.problem import Problem
 
@@ -14,7 +15,10 @@ def limit(factor: int, cuts: Cuts, problem: Problem, policy: Policy) -> str:
     if not policy.variants and factor in problem.constraints.needs_variant:
         return "cannot be sharded if each device runs the plain op"
     record, sizes = problem.constraints.factors[factor], problem.mesh._sizes
-    size, kind = record.size, record.kind
+    size, kind, grouped = record.size, record.kind, problem.constraints.grouped
+    is_held_to_groups = factor in grouped and (factor == grouped[1] or not policy.variants)
+    if is_held_to_groups and of_groups(grouped, cuts, problem.constraints.factors, sizes) != cuts:
+        return "cannot be sharded inside a group"
     if record.even:
         return "needs shards of equal size" if size < 0 or size % piece_count(cuts, sizes) else ""
     if kind in ("max", "min") and leaves_empty_shard(size, cuts, sizes):

@@ -72,6 +72,12 @@ class _DeviceShard:
     def start(self, factor: Factor) -> int:
         return self._start(self._numbers[factor]) if factor in self._numbers else 0
 
+    def starts(self, factor: Factor) -> tuple[int, ...]:
+        if factor not in self._numbers or factor.is_whole:
+            return (0,)
+        others = self._pieces[self._numbers[factor]][1:]
+        return self.start(factor), *[piece.start for piece in others]
+
     def index(self, axes: Axes) -> tuple[slice, ...]:
         index = []
         for axis, size in zip(axes, shape_in(axes, self.sizes)):
@@ -88,6 +94,9 @@ class _DeviceShard:
 
 
 def runs_variant(problem: Problem, sharding: Sharding) -> bool:
+    grouped = problem.constraints.grouped
+    if grouped and sharding.get(grouped[0]) != sharding.get(grouped[1]):
+        return True
     return not sharding.keys().isdisjoint(problem.constraints.needs_variant)
 
 

@@ -2,7 +2,7 @@
 
 from shardwise.cuts import Cuts, is_strided, mesh_axes, piece_count, simplified
 from shardwise.engine.record.rule import FREE, NO_PREFERENCES, READ, UNREAD, WHOLE, meet
-from shardwise.engine.solve.compound import cuts_of, misfit, shares
+from shardwise.engine.solve.compound import cuts_of, misfit, of_groups, shares
 from shardwise.engine.solve.limits import limit
 from shardwise.engine.solve.policy import Policy
 from shardwise.engine.solve.problem import Claim, Problem, Sharding
@@ -24,6 +24,8 @@ def merge(problem: Problem, policy: Policy) -> Sharding:
         # A factor that was granted axes and then dropped may have kept them from another.
         claims = _without(claims, dropped)
         sharding = _granted(claims, problem, policy)
+    if problem.constraints.grouped:
+        _follow_members(problem, sharding)
     preferences = problem.preferences
     if preferences is NO_PREFERENCES:
         return sharding
@@ -56,6 +58,8 @@ def _claims(problem: Problem) -> list[Claim]:
                 at += 1  # noqa: SIM113
     if constraints.alike:
         claims = _on_alike(claims, constraints.alike)
+    if constraints.grouped:
+        claims = _on_members(claims, problem)
     if problem.factor_priority and not _agree(claims):
         _sort_by_factor(claims, problem)
     return claims
@@ -63,6 +67,29 @@ def _claims(problem: Problem) -> list[Claim]:
 
 def _on_alike(claims: list[Claim], alike: tuple[int, ...]) -> list[Claim]:
     return [(each, cuts) for f, cuts in claims for each in (alike if f in alike else [f])]
+
+
+def _on_members(claims: list[Claim], problem: Problem) -> list[Claim]:
+    """A claim on groups is one on their members."""
+    (members, groups), moved = problem.constraints.grouped, []
+    for factor, cuts in claims:
+        if factor != groups:
+            moved.append((factor, cuts))
+        elif cuts := _of_groups(problem, cuts):
+            moved.append((members, cuts))
+    return moved
+
+
+def _follow_members(problem: Problem, sharding: Sharding) -> None:
+    members, groups = problem.constraints.grouped
+    sharding.pop(groups, None)
+    if cuts := _of_groups(problem, sharding.get(members, ())):
+        sharding[groups] = cuts
+
+
+def _of_groups(problem: Problem, cuts: Cuts) -> Cuts:
+    constraints = problem.constraints
+    return of_groups(constraints.grouped, cuts, constraints.factors, problem.mesh._sizes)
 
 
 def _sort_by_factor(claims: list[Claim], problem: Problem) -> None:

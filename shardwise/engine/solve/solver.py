@@ -92,7 +92,8 @@ def _pending_of(
     for factor in output.reduces:
         for cut in sharding.get(factor, ()):
             kinds[cut] = problem.constraints.factors[factor].kind
-    if kinds and problem.constraints.routed:  # the all-to-alls bring all terms of a sum together
+    # All-to-alls bring the terms of a sum together, and a whole group has all of its own.
+    if kinds and (problem.constraints.routed or problem.constraints.grouped):
         for factor in factors_in(output.axes):
             for cut in sharding.get(factor, ()):
                 kinds.pop(cut, None)

@@ -3,7 +3,7 @@
 from math import lcm, prod
 
 from shardwise.frontend.aten.masks import Mask, split_mask
-from shardwise.frontend.builder import Builder, Tensor
+from shardwise.frontend.builder import Builder, Tensor, Unmappable
 
 
 def attention(
@@ -41,6 +41,37 @@ def attention(
         q, k, v, mask, causal, scale or 0.0, dropout_p, window, first_query
     )
     return b.reshape(out, b.shape)
+
+
+def variable_length(
+    b: Builder,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    cu_seq_q: Tensor,
+    cu_seq_k: Tensor | None,
+    max_q: int,
+    max_k: int,
+    is_causal: bool = False,
+    scale: float | None = None,
+    window_size: list[int] | None = None,
+    seqused_k: Tensor | None = None,
+    block_table: Tensor | None = None,
+    **_: object,
+) -> Tensor:
+    """`varlen_attn`, whose window is the keys seen to the left and to the right; -1 for all."""
+    left, right = (max(size, -1) for size in window_size or (-1, -1))
+    causal = is_causal or right == 0
+    if not causal and left != right:
+        raise Unmappable("its window is neither causal nor centred")
+    if scale == 0:  # which our ops take for the default
+        query = b.affine(query, 0)
+    options = causal, scale or 0.0, left + 1
+    if block_table and seqused_k:
+        return b.paged_attention(query, key, value, cu_seq_q, seqused_k, block_table, *options)
+    if block_table or seqused_k or not cu_seq_k:
+        raise Unmappable("its keys are neither packed nor paged")
+    return b.packed_attention(query, key, value, cu_seq_q, cu_seq_k, max_q, max_k, *options)
 
 
 def _placed(lowest: int | None, highest: int | None, keys: int) -> tuple[bool, int, int]:

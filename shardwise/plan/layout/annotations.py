@@ -10,11 +10,14 @@ from shardwise.graph.blocks import Block
 from shardwise.graph.nodes import Value
 from shardwise.graph.runs import Run
 from shardwise.plan.layout.coverage import BlockCoverage, Coverages
-from shardwise.plan.layout.entries import REST, Entry
+from shardwise.plan.layout.entries import REST, STRIPED, Entry
 from shardwise.plan.layout.layout import Layout
 from shardwise.plan.shardings import Sharding, Shardings
 
 __all__: list[str] = []
+
+# With n stripes each, no device has over 1 + 1 / n times its share of a causal mask.
+_MOST_STRIPES = 16
 
 
 @dataclass(eq=False, slots=True)
@@ -124,7 +127,9 @@ class Annotations:
             raise ShardingError(f"{value.name}: {error}") from None
 
     def _fit(self, entry: Entry, value: Value) -> Sharding:
-        dims, rank = list(entry.sharding), len(value.shape)
+        rank = len(value.shape)
+        # An input without a sequence, such as a label per example, has none to stripe.
+        dims = [own for at, own in enumerate(entry.sharding) if at < rank or own[:1] != (STRIPED,)]
         if REST in dims and (rank == 0 or rank >= len(dims) - 1):
             at = dims.index(REST)
             dims = dims[:at] + [()] * (rank - len(dims) + 1) + dims[at + 1 :] if rank else []
@@ -134,8 +139,16 @@ class Annotations:
                 f"{len(dims) - dims.count(REST)}; write null for an axis that is whole"
             )
         # An axis of size 1 is there to be broadcast, and every device needs it.
-        cuts = [() if size == 1 else self._effective(own) for size, own in zip(value.shape, dims)]
+        cuts = [() if size == 1 else self._sized(own, size) for size, own in zip(value.shape, dims)]
         return self._shardings.of(self._mesh.tensor(value.shape, cuts, dtype=value.dtype))
+
+    def _sized(self, cuts: Cuts, size: int) -> Cuts:
+        """Stripes depend on the first mesh axis alone, so that later ones only cut them further."""
+        if cuts[:1] == (STRIPED,):
+            devices = self._mesh.axes.get(str(cuts[1]), 1)
+            counts = range(_MOST_STRIPES, 1, -1) if devices > 1 else ()
+            cuts = (next((n for n in counts if size % (n * devices) == 0), 1), *cuts[1:])
+        return self._effective(cuts)
 
     def _effective(self, cuts: Cuts) -> Cuts:
         """The cuts without the mesh axes that cut nothing: those absent, or of size 1."""

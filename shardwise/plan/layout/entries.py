@@ -10,6 +10,7 @@ __all__: list[str] = []
 
 SECTIONS = ("inputs", "parameters", "modules", "outputs", "tensors", "fully_shard")
 REST = "..."  # in a sharding: all other axes, whole
+STRIPED = 0  # as the first of an axis's cuts: a number of blocks that suits its size
 
 Dims = tuple[Any, ...]  # per tensor axis: its cuts, or REST
 
@@ -40,6 +41,8 @@ class Entry(NamedTuple):
 
 
 def _axis_text(cuts: tuple[str | int, ...]) -> str:
+    if cuts[:1] == (STRIPED,):
+        return f"{{striped: {_axis_text(cuts[1:])}}}"
     if len(cuts) > 1:
         return f"[{', '.join(map(str, cuts))}]"
     return str(cuts[0]) if cuts else "null"
@@ -119,6 +122,14 @@ def _sharding(given: Any, where: str) -> Dims:
 def _cuts(item: Any, where: str) -> Any:
     if item is ... or item == REST:
         return REST
+    if isinstance(item, Mapping):
+        axes = item.get("striped") if len(item) == 1 else None
+        if not axes:
+            raise ShardingError(
+                f"{where}: a mapping in a sharding must name the mesh axes to stripe on, as in "
+                "{striped: cp}"
+            )
+        return STRIPED, *axis_names(axes, where)
     cuts = () if item is None else tuple(item) if isinstance(item, list | tuple) else (item,)
     valid = all(isinstance(cut, str) or (type(cut) is int and cut > 0) for cut in cuts)
     if not valid or (cuts and not isinstance(cuts[-1], str)):

@@ -4,6 +4,8 @@ Several query heads may share a key and value head, and are then neighbours.
 """
 
 import math
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +19,7 @@ from shardwise.sim.reference import (
     reference,
     sample,
     tensor,
+    variant,
 )
 from shardwise.sim.references._axes import sum_to
 
@@ -25,10 +28,23 @@ def _per_query_head(x: Array, q: Array) -> Array:
     return np.repeat(x, q.shape[1] // max(x.shape[1], 1), axis=1)
 
 
-def _per_key_head(grad: Array, like: Array) -> Array:
-    batch, heads, *rest = grad.shape
-    shared = grad.reshape(batch, like.shape[1], heads // max(like.shape[1], 1), *rest)
-    return sum_to(shared.sum(2), like.shape)
+def _indices(starts: Sequence[int], count: int) -> Array:
+    """Those of a shard that is made of equal pieces."""
+    return (np.array(starts)[:, None] + np.arange(count // len(starts))).ravel()
+
+
+def _reads(
+    q: Array,
+    k: Array,
+    head_starts: Sequence[int] = (0,),
+    key_head_starts: Sequence[int] = (0,),
+    group: int = 0,
+    **_: object,
+) -> Array:
+    """[query heads, key heads]: whether the one reads the other."""
+    group = group or q.shape[1] // max(k.shape[1], 1) or 1
+    wanted = _indices(head_starts, q.shape[1]) // group
+    return np.asarray(wanted[:, None] == _indices(key_head_starts, k.shape[1]))
 
 
 class _Attention(NamedTuple):
@@ -38,7 +54,8 @@ class _Attention(NamedTuple):
     k: Array
     v: Array
     mask: Array | None  # added to the scores, or true where a key is seen
-    in_band: Array | bool  # [queries, keys]: what a causal mask and a window let through
+    in_band: Array  # [queries, keys]: what a causal mask and a window let through
+    reads: Array  # [query heads, key heads]
     scale: float = 0.0
     kept: Array | float = 1.0  # what dropout multiplies the probabilities by
 
@@ -50,27 +67,33 @@ class _Attention(NamedTuple):
         weights = np.exp(scores - top)
         total = np.maximum(weights.sum(-1, keepdims=True), 1)
         probabilities = weights / total
-        out = (probabilities * self.kept) @ _per_query_head(self.v, self.q)
+        out = (probabilities * self.kept) @ self._per_query_head(self.v)
         return out, probabilities, (top + np.log(total))[..., 0]
 
     def backward(self, out: Array, lse: Array, grad: Array) -> tuple[Array, Array, Array, Array]:
         """The gradients of q, k, v and the scores."""
         q, k, v = self.q, self.k, self.v
         probabilities = np.exp(self._scores() - lse[..., None])
-        weights_grad = grad @ _per_query_head(v, q).swapaxes(2, 3) * self.kept
+        weights_grad = grad @ self._per_query_head(v).swapaxes(2, 3) * self.kept
         scores_grad = probabilities * (weights_grad - (grad * out).sum(-1, keepdims=True))
         return (
-            scores_grad @ _per_query_head(k, q) * self._scale(),
-            _per_key_head(scores_grad.swapaxes(2, 3) @ q * self._scale(), k),
-            _per_key_head((probabilities * self.kept).swapaxes(2, 3) @ grad, v),
+            scores_grad @ self._per_query_head(k) * self._scale(),
+            self._per_key_head(scores_grad.swapaxes(2, 3) @ q * self._scale()),
+            self._per_key_head((probabilities * self.kept).swapaxes(2, 3) @ grad),
             scores_grad,
         )
+
+    def _per_query_head(self, x: Array) -> Array:
+        return x[:, self.reads.nonzero()[1]]
+
+    def _per_key_head(self, grad: Array) -> Array:
+        return np.asarray(np.einsum("bhkd,hg->bgkd", grad, self.reads))
 
     def _scale(self) -> float:
         return self.scale or 1 / math.sqrt(max(self.q.shape[3], 1))
 
     def _scores(self) -> Array:
-        scores: Array = self.q @ _per_query_head(self.k, self.q).swapaxes(2, 3) * self._scale()
+        scores: Array = self.q @ self._per_query_head(self.k).swapaxes(2, 3) * self._scale()
         if self.mask is not None:
             scores += np.where(self.mask, 0, -np.inf) if self.mask.dtype == bool else self.mask
         return np.where(self.in_band, scores, -np.inf)
@@ -97,11 +120,14 @@ def _heads_first(
     window: int,
     first_query: int,
     noise: Array | None,
+    query_starts: Sequence[int] = (0,),
+    **heads: Any,
 ) -> _Attention:
-    band = _band(first_query + np.arange(q.shape[2]), k.shape[2], causal, window)
-    return _Attention(q, k, v, attn_mask, band, scale, _kept(dropout, noise))
+    band = _band(first_query + _indices(query_starts, q.shape[2]), k.shape[2], causal, window)
+    return _Attention(q, k, v, attn_mask, band, _reads(q, k, **heads), scale, _kept(dropout, noise))
 
 
+@variant("located", "scaled_dot_product_attention")
 @reference(
     "scaled_dot_product_attention",
     samples=[
@@ -122,6 +148,7 @@ def scaled_dot_product_attention(noise: Array | None, **call: Any) -> tuple[Arra
     return out, lse
 
 
+@variant("located", "scaled_dot_product_attention_grad")
 @reference("scaled_dot_product_attention_grad")
 def scaled_dot_product_attention_grad(
     out: Array, softmax_lse: Array, out_grad: Array, noise: Array | None, **call: Any
@@ -134,6 +161,93 @@ def scaled_dot_product_attention_grad(
     if attn_mask.dtype == bool:
         return *gradients, np.zeros_like(attn_mask)
     return *gradients, sum_to(scores_grad, attn_mask.shape)
+
+
+def _packed(
+    q: Array,
+    k: Array,
+    v: Array,
+    cu_seqlens_q: Array,
+    cu_seqlens_k: Array,
+    causal: bool,
+    scale: float,
+    window: int,
+    query_starts: Sequence[int] = (0,),
+    **heads: Any,
+) -> _Attention:
+    """A token after the last sequence sees nothing, and is seen by nothing."""
+    tokens, keys = _indices(query_starts, len(q)), np.arange(len(k))
+    seen = np.zeros((len(q), len(k)), bool)
+    for (start, stop), (first, last) in zip(pairwise(cu_seqlens_q), pairwise(cu_seqlens_k)):
+        inside = np.outer((start <= tokens) & (tokens < stop), (first <= keys) & (keys < last))
+        seen |= inside & _band(tokens - stop + last, len(k), causal, window)
+    q, k, v = map(_as_batch, (q, k, v))
+    return _Attention(q, k, v, None, seen, _reads(q, k, **heads), scale)
+
+
+def _as_batch(x: Array) -> Array:
+    return x.swapaxes(0, 1)[None]
+
+
+def _bounds(name: str) -> Values:
+    """Sequences of any length, which may be empty, and may leave the last token over."""
+
+    def make(rng: np.random.Generator, shape: tuple[int, ...], call: Any) -> Array:
+        total = max(len(getattr(call, name)) - int(rng.random() < 0.3), 0)
+        inner = np.sort(rng.integers(0, total + 1, max(shape[0] - 2, 0)))
+        return np.array([0, *inner, total][: shape[0]])
+
+    return Values(make, "int32")
+
+
+@variant("located", "packed_attention")
+@reference(
+    "packed_attention",
+    samples=[
+        sample((8, 4, 2), (8, 4, 2), (8, 4, 2), (4,), (4,), causal=True),
+        sample((6, 8, 2), (9, 2, 2), (9, 2, 3), (3,), (3,), 4, 6, True, 0.3, 2),
+        sample((7, 6, 2), (5, 3, 2), (5, 3, 2), (3,), (3,)),
+        sample((4, 2, 2), (6, 1, 2), (6, 1, 2), (2,), (2,), window=2),
+    ],
+    values={"cu_seqlens_q": _bounds("q"), "cu_seqlens_k": _bounds("k")},
+)
+def packed_attention(**call: Any) -> tuple[Array, Array]:
+    out, _, lse = _packed(**call).forward()
+    return out[0].swapaxes(0, 1), lse[0]
+
+
+@variant("located", "packed_attention_grad")
+@reference("packed_attention_grad")
+def packed_attention_grad(
+    out: Array, softmax_lse: Array, out_grad: Array, **call: Any
+) -> tuple[Array, ...]:
+    *grads, _ = _packed(**call).backward(_as_batch(out), softmax_lse[None], _as_batch(out_grad))
+    return tuple(grad[0].swapaxes(0, 1) for grad in grads)
+
+
+@variant("located", "paged_attention")
+@reference(
+    "paged_attention",
+    samples=[
+        sample((4, 4, 2), (6, 2, 4, 2), (6, 2, 4, 2), (5,), (4,), (4, 3), causal=True),
+        sample((6, 8, 2), (4, 4, 2, 2), (4, 4, 2, 3), (3,), (2,), (2, 2), True, 0.3, 3),
+        sample((5, 3, 2), (5, 3, 1, 2), (5, 3, 1, 2), (3,), (2,), (2, 2)),
+    ],
+    values={
+        "cu_seqlens_q": _bounds("q"),
+        "seqlens_k": indices(lambda call: call.block_table.shape[1] * call.k_cache.shape[1] + 1),
+        "block_table": indices(lambda call: len(call.k_cache)),
+    },
+)
+def paged_attention(
+    k_cache: Array, v_cache: Array, seqlens_k: Array, block_table: Array, **call: Any
+) -> Array:
+    page = k_cache.shape[1]
+    sequences, rows = np.nonzero(np.arange(block_table.shape[1] * page) < seqlens_k[:, None])
+    k, v = (
+        cache[block_table[sequences, rows // page], rows % page] for cache in (k_cache, v_cache)
+    )
+    return packed_attention(k=k, v=v, cu_seqlens_k=np.cumsum([0, *seqlens_k]), **call)[0]
 
 
 def _flash(

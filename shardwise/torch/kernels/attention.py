@@ -1,6 +1,7 @@
 """Attention. What PyTorch's fused kernels cannot do in one call is done in blocks of queries."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from itertools import accumulate, groupby, pairwise
 from math import inf
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from shardwise.torch.kernels.noise import Noise
-from shardwise.torch.kernels.table import DRAW_IN_BLOCKS, kernel
+from shardwise.torch.kernels.table import DRAW_IN_BLOCKS, check_indices, kernel
 
 _BLOCK_ELEMENTS = 2**24  # of one block's mask, or with dropout its scores
 _ALL = slice(None)
@@ -42,12 +43,18 @@ class _Attention(NamedTuple):
     scale: float
     dropout: float
     window: int
-    first_query: int
     noise: Tensor | Noise | None
+    spans: Sequence[_Block]  # of neighbouring queries; those in none see nothing
+    key_heads: Sequence[int] | None  # if not all: those that equal groups of query heads read
 
     def forward(self) -> Tensor:
-        blocks = [self._attend(block, *self._parts(block)) for block in self._blocks()]
-        return blocks[0] if len(blocks) == 1 else torch.cat(blocks, 2)
+        blocks = list(self._blocks())
+        if [block.rows for block in blocks] == [slice(0, self.q.shape[2])]:
+            return self._attend(blocks[0], *self._parts(blocks[0]))
+        out = self.q.new_zeros(*self.q.shape[:3], self.v.shape[3])
+        for block in blocks:
+            out[:, :, block.rows] = self._attend(block, *self._parts(block))
+        return out
 
     def backward(self, out_grad: Tensor, needed: Collection[str]) -> tuple[Tensor | None, ...]:
         """Run each block again, and differentiate it."""
@@ -76,18 +83,20 @@ class _Attention(NamedTuple):
         return [x[index] for x, index in zip(self._inputs, block.indices(self.attn_mask))]
 
     def _blocks(self) -> Iterator[_Block]:
-        count, keys, place = self.q.shape[2], self.k.shape[2], self.first_query
-        if not self.dropout and self._needs_no_band(place, count, keys):
-            yield _Block(_ALL, _ALL, place)
-            return
         copies = self.q.shape[0] * (self.q.shape[1] if self.dropout else 1)
-        step = max(_BLOCK_ELEMENTS // max(copies * keys, 1), 1)
-        for start in range(0, max(count, 1), step):
-            stop = min(start + step, count)
-            first = max(place + start - self.window + 1, 0) if self.window else 0
-            ahead = 0 if self.causal else self.window - 1 if self.window else keys - place
-            seen = slice(first, max(place + stop + ahead, first))
-            yield _Block(slice(start, stop), seen, place + start - first)
+        for rows, keys, place in self.spans:
+            count, length = rows.stop - rows.start, keys.stop - keys.start
+            is_fused = not self.dropout and self._needs_no_band(place, count, length)
+            step = count if is_fused else _BLOCK_ELEMENTS // max(copies * length, 1)
+            for start in range(0, count, max(step, 1)):
+                stop = min(start + max(step, 1), count)
+                first = max(place + start - self.window + 1, 0) if self.window else 0
+                ahead = 0 if self.causal else self.window - 1 if self.window else length - place
+                if first < (last := min(place + stop + ahead, length)):
+                    own = slice(rows.start + start, rows.start + stop)
+                    yield _Block(
+                        own, slice(keys.start + first, keys.start + last), place + start - first
+                    )
 
     def _needs_no_band(self, place: int, count: int, keys: int) -> bool:
         """Whether the window hides nothing, and PyTorch's `is_causal` is ours."""
@@ -99,6 +108,8 @@ class _Attention(NamedTuple):
         self, block: _Block, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None
     ) -> Tensor:
         count, keys, causal = q.shape[2], k.shape[2], self.causal
+        if self.key_heads is not None:
+            k, v = k[:, self.key_heads], v[:, self.key_heads]
         if self.dropout or not self._needs_no_band(block.place, count, keys):
             mask, causal = _both(mask, self._band(block.place, count, keys)), False
         if mask is not None and q.shape[1] != k.shape[1]:  # fused kernels take one or the other
@@ -138,15 +149,102 @@ def _dropped(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, scale: float, kept: 
 DRAW_IN_BLOCKS.update(["scaled_dot_product_attention", "scaled_dot_product_attention_grad"])
 
 
+def _pieces(starts: Sequence[int], count: int) -> list[range]:
+    return [range(start, start + count // len(starts)) for start in starts]
+
+
+def _key_heads(call: dict[str, Any], heads: int, key_heads: int) -> list[int] | None:
+    """A device that shares key heads with others may hold some that it does not read."""
+    if "group" not in call:
+        return None
+    held = [head for piece in _pieces(call["key_head_starts"], key_heads) for head in piece]
+    own = _pieces(call["head_starts"], heads)
+    read = [held.index(head // call["group"]) for piece in own for head in piece]
+    runs = [(head, len(list(run))) for head, run in groupby(read)]
+    if len({length for _, length in runs}) == 1:
+        read = [head for head, _ in runs]
+    return None if read == list(range(key_heads)) else read
+
+
+def _batched(call: dict[str, Any]) -> _Attention:
+    q, k = call["q"], call["k"]
+    spans = [
+        _Block(
+            slice(at * len(own), (at + 1) * len(own)),
+            slice(0, k.shape[2]),
+            call["first_query"] + own.start,
+        )
+        for at, own in enumerate(_pieces(call.get("query_starts", (0,)), q.shape[2]))
+    ]
+    given = {name: call[name] for name in _Attention._fields if name in call}
+    return _Attention(**given, spans=spans, key_heads=_key_heads(call, q.shape[1], k.shape[1]))
+
+
 @kernel("scaled_dot_product_attention")
+@kernel("scaled_dot_product_attention", variant="located")
 def attention(**call: Any) -> Any:
-    return _described(call).forward(), None
+    return _batched(call).forward(), None
 
 
 @kernel("scaled_dot_product_attention_grad")
+@kernel("scaled_dot_product_attention_grad", variant="located")
 def attention_grad(out_grad: Tensor, needed: Collection[str], **call: Any) -> Any:
-    return _described(call).backward(out_grad, needed)
+    return _batched(call).backward(out_grad, needed)
 
 
-def _described(call: dict[str, Any]) -> _Attention:
-    return _Attention(**{name: call[name] for name in _Attention._fields if name in call})
+def _packed(call: dict[str, Any], k: Tensor, v: Tensor, key_bounds: list[int]) -> _Attention:
+    q, query_bounds, spans = call["q"], call["cu_seqlens_q"].tolist(), []
+    for name, bounds, total in (
+        ("query", query_bounds, call["whole"]["q"][0]),
+        ("key", key_bounds, len(k)),
+    ):
+        if bounds[0] or sorted(bounds) != bounds or bounds[-1] > total:
+            raise IndexError(f"attention: {name} bounds must rise from 0 to at most {total}")
+    for at, own in enumerate(_pieces(call.get("query_starts", (0,)), len(q))):
+        shift = at * len(own) - own.start
+        for (start, stop), (first, last) in zip(pairwise(query_bounds), pairwise(key_bounds)):
+            if rows := range(max(start, own.start), min(stop, own.stop)):
+                local = slice(rows.start + shift, rows.stop + shift)
+                spans.append(_Block(local, slice(first, last), last - first - (stop - rows.start)))
+    heads = _key_heads(call, q.shape[1], k.shape[1])
+    q, k, v = map(_as_batch, (q, k, v))
+    return _Attention(
+        q, k, v, None, call["causal"], call["scale"], 0, call["window"], None, spans, heads
+    )
+
+
+def _as_batch(x: Tensor) -> Tensor:
+    return x.transpose(0, 1)[None]
+
+
+def _as_tokens(x: Tensor) -> Tensor:
+    return x[0].transpose(0, 1)
+
+
+@kernel("packed_attention")
+@kernel("packed_attention", variant="located")
+def packed_attention(k: Tensor, v: Tensor, cu_seqlens_k: Tensor, **call: Any) -> Any:
+    return _as_tokens(_packed(call, k, v, cu_seqlens_k.tolist()).forward()), None
+
+
+@kernel("packed_attention_grad")
+@kernel("packed_attention_grad", variant="located")
+def packed_attention_grad(k: Tensor, v: Tensor, cu_seqlens_k: Tensor, **call: Any) -> Any:
+    attention = _packed(call, k, v, cu_seqlens_k.tolist())
+    grads = attention.backward(_as_batch(call["out_grad"]), call["needed"])
+    return tuple([None if grad is None else _as_tokens(grad) for grad in grads[:3]])
+
+
+@kernel("paged_attention")
+@kernel("paged_attention", variant="located")
+def paged_attention(
+    k_cache: Tensor, v_cache: Tensor, seqlens_k: Tensor, block_table: Tensor, **call: Any
+) -> Tensor:
+    count, page = k_cache.shape[:2]
+    room = torch.arange(block_table.shape[1] * page, device=seqlens_k.device)
+    check_indices(seqlens_k, len(room) + 1, "paged_attention's seqlens_k")
+    sequences, rows = (room < seqlens_k[:, None]).nonzero(as_tuple=True)
+    pages = block_table[sequences, rows // page]
+    check_indices(pages, count, "paged_attention's block_table")
+    k, v = k_cache[pages, rows % page], v_cache[pages, rows % page]
+    return _as_tokens(_packed(call, k, v, [0, *accumulate(seqlens_k.tolist())]).forward())
