@@ -26,7 +26,14 @@ from shardwise.cli.progress import progress
 from shardwise.cost import Estimate, Estimator
 from shardwise.errors import ShardingError
 from shardwise.files import STANDARD_OUTPUT, FilePath, show, write_atomically
-from shardwise.frontend.loading import HF_LAYOUT, default_batch, load_layout, load_model, model_kind
+from shardwise.frontend.loading import (
+    HF_LAYOUT,
+    default_batch,
+    layout_for,
+    load_layout,
+    load_model,
+    model_kind,
+)
 from shardwise.graph.training import OPTIMIZER_STATES
 from shardwise.mesh import Mesh
 from shardwise.plan import Graph, Plan, Planner, TrainingGraph
@@ -124,7 +131,7 @@ def run(options: argparse.Namespace) -> int:
             model = model_to_estimate(options, registry_of(options), cache)
             if HF_LAYOUT in names:
                 graph = model if isinstance(model, Graph) else model.graph(seq=options.seq)
-                layouts[HF_LAYOUT] = load_layout(HF_LAYOUT, graph.metadata.get("tp_plan"))
+                layouts[HF_LAYOUT] = layout_for(graph, HF_LAYOUT)
         estimator = Estimator(
             model, train=options.train, optimizer=options.optimizer, imbalance=options.imbalance
         )
@@ -139,7 +146,7 @@ def run(options: argparse.Namespace) -> int:
         if not meshes:
             return 0
         if HF_LAYOUT in names:
-            layouts[HF_LAYOUT] = load_layout(HF_LAYOUT, graph.metadata.get("tp_plan"))
+            layouts[HF_LAYOUT] = layout_for(graph, HF_LAYOUT)
         training = TrainingGraph(graph, train=options.train, optimizer=options.optimizer)
         planner = Planner(training, imbalance=options.imbalance)
         for name, mesh in cases:

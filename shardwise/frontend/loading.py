@@ -150,8 +150,17 @@ def default_batch(model: str | PathLike[str], meshes: Sequence[Mesh]) -> int | N
     return -(-DEFAULT_BATCH // replicas) * replicas
 
 
-def load_layout(name: str | None, tp_plan: Mapping[str, str] | None = None) -> Layout:
-    """A layout file, a shipped layout, `hf` for the model's own `tp_plan`, or no annotations."""
+def load_layout(
+    name: str | None,
+    tp_plan: Mapping[str, str] | None = None,
+    ep_plan: Mapping[str, str] | None = None,
+) -> Layout:
+    """A layout file, a shipped layout, `hf` for the model's own plans, or no annotations."""
     if name is None:
         return Layout()
-    return Layout.from_hf(tp_plan or {}) if name == HF_LAYOUT else Layout.load(name)
+    return Layout.from_hf(tp_plan or {}, ep_plan) if name == HF_LAYOUT else Layout.load(name)
+
+
+def layout_for(graph: Graph, name: str | None) -> Layout:
+    """As `load_layout`, with the plans that the graph was imported with."""
+    return load_layout(name, graph.metadata.get("tp_plan"), graph.metadata.get("ep_plan"))

@@ -53,7 +53,7 @@ def warnings_of(
         *_single_heads(plan, [each.move for each in moves]),
         *_unbalanced_attention(plan),
         *_gathered_outputs(plan, moves),
-        *_replicated_parameters(plan, annotated),
+        *_replicated_parameters(plan, annotated, in_use),
         *_unsharded_layers(plan, annotated),
         *_gathered_experts(plan, annotated, in_use),
     )
@@ -306,14 +306,17 @@ def _gathered_outputs(plan: Plan, moves: list[ForwardMove]) -> Iterator[PlanWarn
             yield PlanWarning("gathered_output", message, move.module, name, size)
 
 
-def _replicated_parameters(plan: Plan, annotated: Set[str]) -> Iterator[PlanWarning]:
+def _replicated_parameters(
+    plan: Plan, annotated: Set[str], in_use: Mapping[str, Sharding]
+) -> Iterator[PlanWarning]:
     """Large parameters that a layout overlooks: one warning for each and its like in other layers.
 
-    A layout that shards no parameter is data parallel, and overlooks nothing.
+    A layout that shards no parameter but experts is data parallel, and overlooks nothing.
     """
     values = plan.graph.values
     specs = {name: plan.specs[name] for name in values if values[name].role == "parameter"}
-    if all(spec.is_replicated for spec in specs.values()):
+    experts = {name for name in specs if name in in_use and "ep" in in_use[name].axes}
+    if all(spec.is_replicated or name in experts for name, spec in specs.items()):
         return
     alike: dict[str, list[str]] = {}
     for name, spec in specs.items():

@@ -13,7 +13,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor
 
 from shardwise.errors import ShardingError
-from shardwise.frontend.huggingface import tensor_parallel_plan
+from shardwise.frontend.huggingface import expert_parallel_plan, tensor_parallel_plan
 from shardwise.frontend.loading import HF_LAYOUT, load_layout
 from shardwise.graph.graph import Graph
 from shardwise.graph.own_ops import RegistryLike
@@ -164,5 +164,6 @@ class _Planner:
         if not isinstance(self._layout, Layout):
             name = None if self._layout is None else os.fspath(self._layout)
             is_hf = name == HF_LAYOUT and hasattr(module, "tp_plan")
-            self._layout = load_layout(name, tensor_parallel_plan(module) if is_hf else {})
+            plans = (tensor_parallel_plan(module), expert_parallel_plan(module)) if is_hf else ()
+            self._layout = load_layout(name, *plans)
         return make_plan(graph, self._mesh, self._layout, train=train, links=self._links)

@@ -16,7 +16,7 @@ from shardwise.engine import Registry
 from shardwise.errors import ShardingError
 from shardwise.exchange.dtensor import spec_of, to_mesh
 from shardwise.frontend import huggingface
-from shardwise.frontend.loading import load_layout, load_model, model_kind
+from shardwise.frontend.loading import layout_for, load_model, model_kind
 from shardwise.frontend.modules import summary
 from shardwise.mesh import Mesh
 from shardwise.plan import Plan, Value, make_plan
@@ -209,7 +209,7 @@ def _graph(setup: Setup, communicator: Communicator) -> _Subject:
     graph = load_model(
         setup.model, batch=setup.batch, seq=setup.seq, dtype=setup.dtype, registry=setup.registry
     )
-    layout = load_layout(setup.layout, graph.metadata.get("tp_plan", {}))
+    layout = layout_for(graph, setup.layout)
     plan = make_plan(graph, communicator.mesh, layout, train=setup.train)
     given = [value for value in graph.values.values() if value.role != "activation"]
     _check_memory(setup, (prod(value.shape) * dtypes.itemsize(value.dtype) for value in given))

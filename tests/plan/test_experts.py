@@ -13,7 +13,9 @@ import numpy as np  # noqa: E402
 
 from shardwise import Mesh, ShardingError  # noqa: E402
 from shardwise.cli import main  # noqa: E402
+from shardwise.frontend import from_config  # noqa: E402
 from shardwise.frontend.huggingface import build_model, example_inputs  # noqa: E402
+from shardwise.frontend.loading import layout_for  # noqa: E402
 from shardwise.frontend.modules import trace  # noqa: E402
 from shardwise.plan import Graph, Layout, Plan, Planner, TrainingGraph, make_plan  # noqa: E402
 from shardwise.plan.report import html_report, text_report  # noqa: E402
@@ -97,6 +99,18 @@ def test_experts_spread_over_the_tensor_parallel_ranks_too(name):
     assert plan.warnings == ()
 
 
+def test_the_configs_own_plan_with_quantized_experts():
+    config = small_config("mixtral")
+    config.quantization_config = {"quant_method": "fp8", "weight_block_size": [16, 16]}
+    graph = from_config(config, batch=4, seq=6, dtype="bfloat16")
+    for mesh in Mesh(ep=4), Mesh(dp=2, ep=2, tp=2):
+        plan = make_plan(graph, mesh, layout_for(graph, "hf"))
+        assert sent(plan, "activation", EXPERTS) == {("forward", "all_to_all", "ep"): 2}
+        assert sent(plan, "parameter") == {}
+        assert plan.specs[f"{EXPERTS}.down_proj_scale"].dims[0] == ("ep",)
+    assert plan.specs["model.layers.0.self_attn.q_proj.weight"].dims[0] == ("tp",)
+
+
 def test_the_report_counts_active_parameters_and_states_its_assumption():
     graph, layout = small("mixtral")[0], Layout.load("expert-parallel")
     total = sum(x.size for key, x in small("mixtral")[1].items() if key in small("mixtral")[2])
@@ -167,6 +181,12 @@ def test_experts_stay_where_they_are_stored_in_another_type():
     plan = make_plan(layer("bfloat16"), Mesh(ep=4), Layout.load("expert-parallel"), train=True)
     assert sent(plan, "activation", "") == TRIPS
     assert sent(plan, "parameter", "") == {}
+
+
+def test_layers_outside_the_experts_are_meant_to_be_whole():
+    graph = layer()
+    graph.parameter("lm_head.weight", (4096, 4096))
+    assert make_plan(graph, Mesh(ep=4), Layout.load("expert-parallel")).warnings == ()
 
 
 def test_flops_count_the_picked_experts_only():

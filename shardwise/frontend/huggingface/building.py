@@ -223,6 +223,11 @@ def tensor_parallel_plan(model: Any) -> dict[str, str]:
     return dict(model.tp_plan or {})
 
 
+def expert_parallel_plan(model: Any) -> dict[str, str]:
+    """Likewise for its experts."""
+    return dict(getattr(model, "ep_plan", None) or {})
+
+
 @contextmanager
 def quiet() -> Iterator[None]:
     """Hide transformers' advice on weights and generation, which a plan has no use for."""

@@ -147,6 +147,8 @@ class SymbolicModel:
         except ShardingError as error:
             raise ShardingError(f"{error}{advice(example.model.config, error)}") from error
         graph.metadata["tp_plan"] = building.tensor_parallel_plan(example.model)
+        if ep_plan := building.expert_parallel_plan(example.model):
+            graph.metadata["ep_plan"] = ep_plan
         if warned:
             graph.metadata[IMPORT_WARNINGS] = [["quantization", message] for message in warned]
         key = self._key if self._key and _is_keyed(example.model) and store.is_writable() else None

@@ -48,9 +48,9 @@ class Layout:
         return shipped_names()
 
     @staticmethod
-    def from_hf(tp_plan: Mapping[str, str]) -> Layout:
-        """A Hugging Face tensor-parallel plan, on the mesh axis `tp`, with the batch on `dp`."""
-        return _assembled(hf_layout(tp_plan))
+    def from_hf(tp_plan: Mapping[str, str], ep_plan: Mapping[str, str] | None = None) -> Layout:
+        """A Hugging Face model's plans, on the mesh axes `tp` and `ep`, with the batch on `dp`."""
+        return _assembled(hf_layout(tp_plan, ep_plan or {}))
 
     def __repr__(self) -> str:
         return f"<Layout {self.name}: {len(self._entries)} annotations>"
