@@ -790,6 +790,13 @@
   infer_meta:
     spmd_rule: CumSumGradInferSpmd
 
+- backward_op: linear_recurrence_grad
+  forward: linear_recurrence (Tensor decay, Tensor x, int axis) -> Tensor(out)
+  args: (Tensor decay, Tensor out, Tensor out_grad, int axis = -1)
+  output: Tensor(decay_grad), Tensor(x_grad)
+  infer_meta:
+    spmd_rule: LinearRecurrenceGradInferSpmd
+
 - backward_op: topk_grad
   forward: topk (Tensor x, Scalar(int) k, int axis, bool largest, bool sorted) -> Tensor(out),
     Tensor(indices)

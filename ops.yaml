@@ -1089,6 +1089,14 @@
     spmd_rule: CumSumInferSpmdDynamic
   backward: cumsum_grad
 
+- op: linear_recurrence
+  description: Along an axis, each element of x plus decay times the result before it.
+  args: (Tensor decay, Tensor x, int axis = -1)
+  output: Tensor(out)
+  infer_meta:
+    spmd_rule: LinearRecurrenceInferSpmd
+  backward: linear_recurrence_grad
+
 - op: nonzero
   description: The coordinates of the elements that are not zero, one row each.
   args: (Tensor condition)

@@ -302,6 +302,25 @@ class XIndicesOutGradTensors(_View):
     out_grad: TensorSpec
 
 
+class DecayXTensors(_View):
+    __slots__ = ()
+    decay: TensorSpec
+    x: TensorSpec
+
+
+class DecayOutOutGradTensors(_View):
+    __slots__ = ()
+    decay: TensorSpec
+    out: TensorSpec
+    out_grad: TensorSpec
+
+
+class DecayGradXGradTensors(_View):
+    __slots__ = ()
+    decay_grad: TensorSpec
+    x_grad: TensorSpec
+
+
 class ConditionTensors(_View):
     __slots__ = ()
     condition: TensorSpec

@@ -208,6 +208,8 @@ __all__ = [
     "less_than",
     "lgamma",
     "lgamma_grad",
+    "linear_recurrence",
+    "linear_recurrence_grad",
     "linear_v2",
     "linear_v2_grad",
     "log",
@@ -2735,6 +2737,26 @@ def cumsum_grad(
     Rule: CumSumGradInferSpmd
     """
     return registry.cumsum_grad_op.forward_entry(x, out_grad, axis, flatten, exclusive, reverse)
+
+
+def linear_recurrence(
+    decay: TensorSpec, x: TensorSpec, axis: int = -1
+) -> Result[views.DecayXTensors, views.OutTensors]:
+    """Along an axis, each element of x plus decay times the result before it.
+
+    Rule: LinearRecurrenceInferSpmd
+    """
+    return registry.linear_recurrence_op.forward_entry(decay, x, axis)
+
+
+def linear_recurrence_grad(
+    decay: TensorSpec, out: TensorSpec, out_grad: TensorSpec, axis: int = -1
+) -> Result[views.DecayOutOutGradTensors, views.DecayGradXGradTensors]:
+    """The gradient of `linear_recurrence`.
+
+    Rule: LinearRecurrenceGradInferSpmd
+    """
+    return registry.linear_recurrence_grad_op.forward_entry(decay, out, out_grad, axis)
 
 
 def nonzero(condition: TensorSpec) -> Result[views.ConditionTensors, views.OutTensors]:

@@ -107,6 +107,7 @@ from shardwise.rules.reshapes import unsqueeze as unsqueeze_kernel
 from shardwise.rules.scans import argsort as argsort_kernel
 from shardwise.rules.scans import cumsum as cumsum_kernel
 from shardwise.rules.scans import cumulative_extreme as cumulative_extreme_kernel
+from shardwise.rules.scans import linear_recurrence as linear_recurrence_kernel
 from shardwise.rules.scans import nonzero as nonzero_kernel
 from shardwise.rules.scans import topk as topk_kernel
 from shardwise.rules.scans import unique as unique_kernel
@@ -3646,6 +3647,37 @@ cumsum_grad_op = Op(
 )
 
 
+linear_recurrence_op = Op(
+    Schema(
+        "linear_recurrence",
+        (Argument("decay", "Tensor"), Argument("x", "Tensor"), Argument("axis", "int", default=-1)),
+        (Output("out"),),
+        description="Along an axis, each element of x plus decay times the result before it.",
+    ),
+    rule="LinearRecurrenceInferSpmd",
+    kernel=linear_recurrence_kernel,
+)
+
+
+linear_recurrence_grad_op = Op(
+    Schema(
+        "linear_recurrence_grad",
+        (
+            Argument("decay", "Tensor"),
+            Argument("out", "Tensor"),
+            Argument("out_grad", "Tensor"),
+            Argument("axis", "int", default=-1),
+        ),
+        (Output("decay_grad"), Output("x_grad")),
+        forward_args=("decay", "x", "axis"),
+        forward_outputs=("out",),
+    ),
+    rule="LinearRecurrenceGradInferSpmd",
+    kernel=linear_recurrence_kernel,
+    forward=linear_recurrence_op,
+)
+
+
 nonzero_op = Op(
     Schema(
         "nonzero",
@@ -6932,6 +6964,8 @@ OPS = Registry(
         cummin_grad_op,
         cumsum_op,
         cumsum_grad_op,
+        linear_recurrence_op,
+        linear_recurrence_grad_op,
         nonzero_op,
         topk_op,
         topk_grad_op,

@@ -121,6 +121,7 @@ __all__ = [
     "less_equal",
     "less_than",
     "lgamma",
+    "linear_recurrence",
     "linear_v2",
     "log",
     "log10",
@@ -1312,6 +1313,13 @@ def cumsum(
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `cumsum` to get the wanted outputs."""
     return registry.cumsum_op.reverse_entry(x, axis, flatten, exclusive, reverse, out)
+
+
+def linear_recurrence(
+    decay: TensorSpec, x: TensorSpec, axis: int = -1, *, out: TensorSpec | None = None
+) -> Result[views.DecayXTensors, views.OutTensors]:
+    """How to lay out the inputs of `linear_recurrence` to get the wanted outputs."""
+    return registry.linear_recurrence_op.reverse_entry(decay, x, axis, out)
 
 
 def nonzero(

@@ -116,6 +116,7 @@ def export(
 
     from shardwise.frontend.eager import eager_semantics
     from shardwise.frontend.experts import experts_as_one_op
+    from shardwise.frontend.recurrences import recurrences_as_one_op
 
     args = (args,) if isinstance(args, torch.Tensor) else tuple(args)
     # Export takes one tensor that is given twice for one input, as with `labels=input_ids`.
@@ -129,6 +130,7 @@ def export(
         with (
             eager_semantics(),
             experts_as_one_op(),
+            recurrences_as_one_op(module),
             _no_logged_tracebacks(),
             redirect_stderr(stderr),
         ):

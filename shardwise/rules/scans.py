@@ -29,6 +29,13 @@ def cumulative_extreme(x: Tensor, axis: int = -1, dtype: str | None = None) -> D
     return Description({x: dims}, [Out(dims), Out(dims, dtype or "int64")], gradient_yields=True)
 
 
+@rule("LinearRecurrenceInferSpmd", grad="LinearRecurrenceGradInferSpmd", recover=X_LIKE_OUT)
+def linear_recurrence(decay: Tensor, x: Tensor, axis: int = -1) -> Description:
+    x.expect_rank(1)
+    dims = x.factors(whole=[x.axis(axis)])
+    return Description({decay: dims, x: dims}, [Out(dims, x.dtype)], [linear(x)])
+
+
 @rule("ArgSortInferSpmd", grad="ArgSortGradInferSpmd", outputs="out indices")
 def argsort(x: Tensor, axis: int = -1, *_: object) -> Description:
     return cumulative_extreme(x, axis)

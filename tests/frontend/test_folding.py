@@ -144,3 +144,24 @@ def test_layers_that_count_their_calls_elsewhere_are_traced():
         return Stack(step), {"x": torch.empty(3, 4)}
 
     assert repeated_modules(make) == []
+
+
+@pytest.mark.parametrize(
+    ("scale", "repeated"),
+    [
+        (lambda index: 2, [2, 3]),
+        (lambda index: len([index + 1]), [2, 3]),
+        (lambda index: 1 / (index + 1), []),
+        (lambda index: [1, 2, 3, 4][index], []),
+        (lambda index: 3 if index == 2 else 2, []),
+        (lambda index: isinstance(index, int), []),
+    ],
+)
+def test_an_index_that_is_only_handed_on_makes_no_difference(scale, repeated):
+    def make():
+        model = Stack(lambda layer, x, shared: layer.linear(x) * scale(layer.layer_idx))
+        for index, layer in enumerate(model.layers):
+            layer.layer_idx = index
+        return model, {"x": torch.empty(3, 4)}
+
+    assert repeated_modules(make) == [f"layers.{at}" for at in repeated]

@@ -25,3 +25,7 @@ def topk(
     b: Builder, x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> list[Tensor]:
     return b.outputs("topk", x, k, x.axis(dim), largest, sorted)
+
+
+def linear_recurrence(b: Builder, decay: Tensor, x: Tensor, axis: int) -> Tensor:
+    return b.linear_recurrence(decay, x, axis)

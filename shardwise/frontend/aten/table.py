@@ -226,6 +226,7 @@ def _full_names(overloads: str) -> list[str]:
 TABLE = {name: entry for names, entry in _ENTRIES.items() for name in _full_names(names)}
 # What transformers' experts call: as they are imported here, and as they are exported elsewhere.
 TABLE |= {
+    "shardwise.linear_recurrence.default": scans.linear_recurrence,
     "shardwise.experts.default": experts.experts,
     "shardwise.grouped_matmul.default": experts.grouped_matmul,
     "transformers.grouped_mm_fallback.default": experts.by_offsets,

@@ -19,6 +19,7 @@ from torch.utils._pytree import tree_flatten
 
 from shardwise.frontend.folding.fingerprint import Fingerprinter, identity, is_traced, metadata
 from shardwise.frontend.folding.folded import UnfoldableError
+from shardwise.frontend.folding.index import WatchedIndex
 from shardwise.frontend.folding.layers import Layer
 
 ENTER, LEAVE, REPLAY = (
@@ -26,6 +27,7 @@ ENTER, LEAVE, REPLAY = (
 )
 
 _TABLES = ("_modules", "_parameters", "_buffers")  # `Module` reads these through `__dict__`
+_INDEX = "layer_idx"
 _ABSENT = ("no such attribute",)
 _PLAIN = (type(None), bool, int, float, str)
 
@@ -153,7 +155,10 @@ def _watching(layer: Layer, template: _Template, printer: Fingerprinter) -> Iter
         path = paths.get(id(fields))
         # Not `forward`, which is ours for the layer itself.
         if path is not None and (path, name) not in template.reads and (path or name != "forward"):
-            template.reads[path, name] = printer.of(fields.get(name, _ABSENT))
+            seen = {(path, name): printer.of(fields.get(name, _ABSENT))}
+            if name == _INDEX and type(fields.get(name)) is int:
+                return WatchedIndex(fields[name], partial(template.reads.update, seen))
+            template.reads.update(seen)
         return read(module, name)
 
     def on_write(module: Any, name: str, value: Any) -> None:

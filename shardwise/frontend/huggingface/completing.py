@@ -16,7 +16,7 @@ def completed(config: Any) -> Any | None:
     config = deepcopy(config)
     heads, width = (getattr(config, key, None) for key in ("num_attention_heads", "hidden_size"))
     layers = getattr(config, "num_hidden_layers", None)
-    usual = {
+    usual: dict[str, Any] = {
         "head_dim": heads and width and width // heads,
         "num_key_value_heads": heads,
         "layer_types": layers and ["full_attention"] * layers,

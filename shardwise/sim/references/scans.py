@@ -102,3 +102,22 @@ def unique(
     out, *extras = np.unique(x, True, True, True, axis[0] if axis else None)
     wanted = return_index, return_inverse, return_counts
     return out, *(extra.ravel() if is_wanted else None for extra, is_wanted in zip(extras, wanted))
+
+
+@reference("linear_recurrence", samples=[sample((4, 6), (4, 6)), sample((3, 1, 4), (3, 1, 4), 0)])
+def linear_recurrence(decay: Array, x: Array, axis: int) -> Array:
+    decay, out = np.moveaxis(decay, axis, 0), np.moveaxis(x, axis, 0).copy()
+    for step in range(1, len(out)):
+        out[step] += decay[step] * out[step - 1]
+    return np.moveaxis(out, 0, axis)
+
+
+@reference("linear_recurrence_grad")
+def linear_recurrence_grad(
+    decay: Array, out: Array, out_grad: Array, axis: int
+) -> tuple[Array, Array]:
+    following = np.roll(np.flip(decay, axis), 1, axis)
+    x_grad = np.flip(linear_recurrence(following, np.flip(out_grad, axis), axis), axis)
+    before = np.roll(out, 1, axis)
+    np.moveaxis(before, axis, 0)[:1] = 0
+    return x_grad * before, x_grad
