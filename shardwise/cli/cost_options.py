@@ -118,7 +118,8 @@ def cluster_of(options: argparse.Namespace, meshes: list[Mesh]) -> Cluster | Non
 
 
 def job_of(options: argparse.Namespace) -> Job:
-    given = {name: getattr(options, name, None) for name in ("batch", "seq", *JOB_OPTIONS)}
+    names = "batch", "seq", "kv_cache", *JOB_OPTIONS
+    given = {name: getattr(options, name, None) for name in names}
     return Job(**{name: value for name, value in given.items() if value is not None})
 
 

@@ -3,9 +3,9 @@
 import argparse
 import os
 import sys
-from itertools import product, zip_longest
+from itertools import chain, product
 
-from shardwise.cli.arguments import STANDARD_STREAM, output_path
+from shardwise.cli.arguments import STANDARD_STREAM, count, output_path
 from shardwise.cli.cost_options import (
     add_cluster_options,
     add_job_options,
@@ -22,8 +22,10 @@ from shardwise.cli.model_options import (
     meshes_of,
     registry_of,
 )
+from shardwise.cli.plan_output import Case, answer
 from shardwise.cli.progress import progress
-from shardwise.cost import Estimate, Estimator
+from shardwise.cost import Device, Estimator
+from shardwise.cost.report import chrome_trace
 from shardwise.errors import ShardingError
 from shardwise.files import STANDARD_OUTPUT, FilePath, show, write_atomically
 from shardwise.frontend.loading import (
@@ -39,10 +41,9 @@ from shardwise.mesh import Mesh
 from shardwise.plan import Graph, Plan, Planner, TrainingGraph
 from shardwise.plan.plan_file import save_plan
 from shardwise.plan.propagate.inner import checked_imbalance
-from shardwise.plan.report import comparison, html_report, text_report
 from shardwise.plan.report.destinations import check_destinations, path_for
 from shardwise.plan.report.text import printable
-from shardwise.plan.report.units import read_links, time_text
+from shardwise.plan.report.units import read_links
 
 __all__ = ["add_arguments", "run"]
 
@@ -52,6 +53,7 @@ _REPORT_OPTIONS = (
     "imports",
     "no_cache",
     "device_memory",
+    "kv_cache",
     "why",
     "json",
     "html",
@@ -81,6 +83,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FACTOR",
         help="the tokens of the busiest device's experts over the mean (default: 1, balanced)",
     )
+    parser.add_argument(
+        "--kv-cache",
+        type=count,
+        metavar="TOKENS",
+        help="count the keys and values of this many tokens of each example, in a forward pass",
+    )
     add_cluster_options(parser)
     add_job_options(parser)
     add = parser.add_argument_group("output").add_argument
@@ -89,10 +97,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME",
-        help="in place of the report, trace a tensor, a module or a collective's number",
+        help="in place of the report, trace a tensor, a module, a collective's number, or peak",
     )
     add("--json", type=output_path, metavar="FILE", help="save the plan")
     add("--html", type=output_path, metavar="FILE", help="write the report as one page")
+    add("--trace", type=output_path, metavar="FILE", help="write the timeline, for Perfetto")
     add(
         "--save-graph",
         type=output_path,
@@ -105,7 +114,9 @@ def run(options: argparse.Namespace) -> int:
     # All that can be checked is checked before the import, which takes seconds.
     meshes = meshes_of(options)
     memory = memory_of(options)
-    if not meshes and (not options.save_graph or options.json or options.html or options.why):
+    _check_combination(options)
+    outputs = options.json, options.html, options.trace
+    if not meshes and (not options.save_graph or any(outputs) or options.why):
         if os.path.isfile(options.model) and model_kind(options.model) == "plan":
             return _report_saved(options, memory)
         raise ShardingError("give a mesh, as in --mesh dp=2,tp=4")
@@ -114,18 +125,16 @@ def run(options: argparse.Namespace) -> int:
         job, trainer = job_of(options), trainer_of(options)
     names = layout_names_of(options)
     layouts = {name: load_layout(name) for name in names if name != HF_LAYOUT}
-    cases = list(product(names, meshes))
+    pairs = list(product(names, meshes))
     files = [
-        path_for(path, mesh, meshes, name, names)
-        for path in filter(None, (options.json, options.html))
-        for name, mesh in cases
+        [path and path_for(path, mesh, meshes, name, names) for path in outputs]
+        for name, mesh in pairs
     ]
-    prints_a_file = _check_outputs([*files, options.save_graph], options)
+    prints_a_file = _check_outputs([*chain(*files), options.save_graph], options)
 
     # An imported module may change the model's code, which the cache's key does not cover.
     cache = not options.no_cache and not options.imports
-    plans: list[Plan] = []
-    estimates: list[Estimate] = []
+    cases: list[Case] = []
     if cluster and meshes:
         with progress(f"importing {options.model}"):
             model = model_to_estimate(options, registry_of(options), cache)
@@ -135,11 +144,12 @@ def run(options: argparse.Namespace) -> int:
         estimator = Estimator(
             model, train=options.train, optimizer=options.optimizer, imbalance=options.imbalance
         )
-        for name, mesh in cases:
+        for name, mesh in pairs:
             with progress(f"planning on {mesh}"):
-                estimates.append(estimator.estimate(cluster, mesh, layouts[name], job, trainer))
-                plans.append(estimator.plan(cluster, mesh, layouts[name], job))
-        _save_graph(plans[0].graph, options.save_graph)
+                estimate = estimator.estimate(cluster, mesh, layouts[name], job, trainer)
+                plan = estimator.plan(cluster, mesh, layouts[name], job)
+            cases.append(Case(plan, name, estimate))
+        _save_graph(cases[0].plan.graph, options.save_graph)
     else:
         graph = _imported(options, meshes, cache)
         _save_graph(graph, options.save_graph)
@@ -149,33 +159,26 @@ def run(options: argparse.Namespace) -> int:
             layouts[HF_LAYOUT] = layout_for(graph, HF_LAYOUT)
         training = TrainingGraph(graph, train=options.train, optimizer=options.optimizer)
         planner = Planner(training, imbalance=options.imbalance)
-        for name, mesh in cases:
+        for name, mesh in pairs:
             with progress(f"planning on {mesh}"):
-                plans.append(planner.plan(mesh, layouts[name], links=links[meshes.index(mesh)]))
-    labels = [str(name) for name, _ in cases] if len(names) > 1 else None
-    memory = None if estimates else memory  # the estimate has the verdict
-    answer = _answer(plans, labels, options.why, memory)
-    if estimates and not options.why:
-        answer = "\n".join([*map(_estimate_text, estimates), "", answer])
-    for (name, mesh), plan, estimate in zip_longest(cases, plans, estimates):
-        json, html = (
-            path and path_for(path, mesh, meshes, name, names)
-            for path in (options.json, options.html)
-        )
-        _save_plan(plan, json, html, memory, estimate)
+                plan = planner.plan(mesh, layouts[name], links=links[meshes.index(mesh)])
+            cases.append(Case(plan, name, None, memory, options.kv_cache))
+    text = answer(cases, options.why)
+    for case, paths in zip(cases, files):
+        _save(case, *paths)
     if not prints_a_file:
-        show(answer)
+        show(text)
     return 0
 
 
-def _estimate_text(estimate: Estimate) -> str:
-    device, job = estimate.cluster.device, estimate.job
-    line = (
-        f"On {estimate.mesh} of {device.name} ({estimate.trainer.name}, {job.precision}, recompute "
-        f"{job.recompute}), a step takes about {time_text(estimate.step_seconds)} and reserves "
-        f"{estimate.reserved_bytes / 2**30:.1f} of {device.memory / 2**30:.1f} GiB."
-    )
-    return "\n".join([printable(line), *[f"Warning: {w.message}" for w in estimate.warnings]])
+def _check_combination(options: argparse.Namespace) -> None:
+    if options.kv_cache and options.train:
+        raise ShardingError("training keeps no key/value cache; leave out --kv-cache or --train")
+    if options.trace and options.device is None:
+        raise ShardingError(
+            "--trace needs a device; add --device with a file, or with one of "
+            + ", ".join(Device.shipped())
+        )
 
 
 def _imported(options: argparse.Namespace, meshes: list[Mesh], cache: bool) -> Graph:
@@ -215,11 +218,12 @@ def _report_saved(options: argparse.Namespace, memory: int | None) -> int:
             )
     prints_a_file = _check_outputs([options.json, options.html, options.save_graph], options)
     plan = Plan.load(options.model, registry=registry_of(options))
-    answer = _answer([plan], None, options.why, memory)
+    case = Case(plan, None, None, memory, options.kv_cache)
+    text = answer([case], options.why)
     _save_graph(plan.graph, options.save_graph)
-    _save_plan(plan, options.json, options.html, memory)
+    _save(case, options.json, options.html)
     if not prints_a_file:
-        show(answer)
+        show(text)
     return 0
 
 
@@ -229,20 +233,18 @@ def _save_graph(graph: Graph, name: str | None) -> None:
         _note("saved the graph", path)
 
 
-def _save_plan(
-    plan: Plan,
-    json: str | None,
-    html: str | None,
-    memory: int | None,
-    estimate: Estimate | None = None,
-) -> None:
+def _save(case: Case, json: str | None, html: str | None, trace: str | None = None) -> None:
+    if trace and case.estimate:  # first, as it may be refused
+        with progress("laying out the timeline"):
+            events = chrome_trace(case.estimate)
+        write_atomically(path := _destination(trace), events)
+        _note("wrote the timeline", path)
     if json:
-        more = {"estimate": estimate.summary()} if estimate else {}
-        save_plan(plan, path := _destination(json), **more)
+        save_plan(case.plan, path := _destination(json), **case.figures())
         _note("saved the plan", path)
     if html:
         with progress("drawing the page"):
-            page = html_report(plan, device_memory=memory)
+            page = case.page()
         write_atomically(path := _destination(html), page)
         _note("wrote the page", path)
 
@@ -262,19 +264,6 @@ def _check_outputs(files: list[str | None], options: argparse.Namespace) -> bool
 
 def _destination(path: str) -> FilePath:
     return STANDARD_OUTPUT if path == STANDARD_STREAM else path
-
-
-def _answer(
-    plans: list[Plan], layouts: list[str] | None, names: list[str], memory: int | None
-) -> str:
-    if names:
-        under = [f" under {layout}" for layout in layouts] if layouts else [""] * len(plans)
-        headings = [f"On {p.mesh}{text}:\n" * (len(plans) > 1) for p, text in zip(plans, under)]
-        text = "\n\n".join(top + p.why(name) for top, p in zip(headings, plans) for name in names)
-        return "\n".join(map(printable, text.split("\n")))
-    if len(plans) > 1:
-        return comparison(plans, device_memory=memory, layouts=layouts)
-    return text_report(plans[0], device_memory=memory)
 
 
 def _note(what: str, path: FilePath) -> None:

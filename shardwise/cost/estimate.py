@@ -27,10 +27,11 @@ class StageMemory(NamedTuple):
     temporaries: int  # gathered or cast parameters, the optimizer's, and libraries' workspaces
     reserved: int  # all those, and the allocator's slack
     moment: str  # such as "the backward phase of model.layers.31"
+    kv_cache: int = 0
 
     @property
     def peak(self) -> int:
-        return sum(self[:5])
+        return sum(self[:5]) + self.kv_cache
 
 
 class LiveTensor(NamedTuple):

@@ -16,6 +16,7 @@ from shardwise.cost.division import (
 )
 from shardwise.cost.estimate import Estimate, LiveTensor, Stage, StageMemory
 from shardwise.cost.job import PRECISIONS, TRAINING_PRECISION, Job, Precision
+from shardwise.cost.kv_cache import with_cache
 from shardwise.cost.memory import Holdings
 from shardwise.cost.network import Network, links_of
 from shardwise.cost.pipeline import schedule_of, shortened
@@ -159,7 +160,7 @@ class Estimator:
             )
 
         replicas = placement.mesh.axes.get(DATA_AXIS, 1), reduced.mesh.axes.get(DATA_AXIS, 1)
-        return Estimate(
+        estimate = Estimate(
             mesh,
             cluster,
             trainer,
@@ -173,6 +174,10 @@ class Estimator:
             live_tensors,
             rates,
         )
+        if job.kv_cache is None:
+            return estimate
+        layers = [{profile.names[at] for c in chunks[s::stages] for at in c} for s in range(stages)]
+        return with_cache(estimate, self.plan(cluster, mesh, layout, job), layers)
 
     def memory(
         self,

@@ -46,9 +46,10 @@ class Job:
     shard_group: int | None = None  # the replicas that ZeRO shards among, if not all
     recompute: str = "none"
     virtual_stages: int = 1  # the pipeline's chunks on each device
+    kv_cache: int | None = None  # tokens of each example whose keys and values a forward pass keeps
 
     def __post_init__(self) -> None:
-        for name in "batch", "micro_batch", "seq", "shard_group", "virtual_stages":
+        for name in "batch", "micro_batch", "seq", "shard_group", "virtual_stages", "kv_cache":
             value = getattr(self, name)
             if (value is not None or name == "virtual_stages") and not _is_count(value):
                 raise ShardingError(

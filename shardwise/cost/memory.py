@@ -90,7 +90,7 @@ class Holdings:
         held_bytes = [state.parameters, gradients, state.optimizer, activations]
         sizes = [round(size) for size in (*held_bytes, temporaries + trainer.workspace)]
         reserved = sum(sizes) + round(trainer.allocator_slack * short_lived)
-        return StageMemory._make([*sizes, reserved, when])
+        return StageMemory._make([*sizes, reserved, when, 0])
 
     def live_tensors(self, memory: StageMemory, names: Sequence[Instance]) -> Iterator[LiveTensor]:
         """The tensors behind the figures that `memory` last gave."""

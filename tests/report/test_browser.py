@@ -4,8 +4,11 @@ import shutil
 
 import pytest
 
+from shardwise import Mesh
+from shardwise.cost import Estimator, Job, report
 from shardwise.plan.report import html_report
 from shardwise.plan.units import size_text
+from tests.cost.models import H100, TENSOR, Stack
 from tests.report.stack import planned, stack
 
 playwright = pytest.importorskip("playwright.sync_api")
@@ -32,8 +35,10 @@ def show(browser, tmp_path):
     context, events = browser.new_context(offline=True), []
 
     def open_page(plan, width=1200, **options):
+        """Of a plan, or of a page's text."""
         path = tmp_path / "plan.html"
-        path.write_text(html_report(plan, **options), encoding="utf-8")
+        text = plan if isinstance(plan, str) else html_report(plan, **options)
+        path.write_text(text, encoding="utf-8")
         page = context.new_page()
         page.set_viewport_size({"width": width, "height": 800})
         for kind in "pageerror", "console", "dialog":
@@ -74,11 +79,11 @@ def test_search_finds_a_tensor_of_a_folded_layer(show):
 
 
 def test_the_chart_keeps_the_peak_and_reads_a_step(show):
-    plan = planned(stack(100), train=True)  # more steps than the chart has columns
+    plan = planned(stack(100), train=True, optimizer="sgd")  # more steps than the chart has columns
     page = show(plan, device_memory=plan.memory.peak // 2)
     assert "does not fit" in page.locator(".figures .bad").inner_text()
     assert page.locator(".scale span").first.inner_text() == size_text(plan.memory.peak)
-    assert page.locator(".plot path").evaluate("(path) => path.getBBox().y") == 0
+    assert page.locator(".plot path.c0").evaluate("(path) => path.getBBox().y") == 0
     page.locator(".plot").hover(position={"x": 1, "y": 50})
     assert "forward, layers.0." in page.locator(".reading").inner_text()
 
@@ -104,3 +109,17 @@ def test_a_huge_mesh_fits_a_phone(show):
     open_everything(page)
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     assert page.locator(".devices").first.locator("td").last.inner_text() == "1048575"
+
+
+def test_the_timeline_has_a_lane_for_each_stage_and_stream(show):
+    estimator, settings = Estimator(Stack()), (H100, Mesh(pp=2, dp=2, tp=2), TENSOR, Job(batch=8))
+    estimate = estimator.estimate(*settings)
+    page = show(report.html_report(estimate, estimator.plan(*settings), layout=HOSTILE), width=360)
+    assert page.locator("header code").last.inner_text() == HOSTILE
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.locator("#time .plot").count() == len({event[:2] for event in estimate.events()})
+    readings = []
+    for lane in page.locator(".plot.compute").all():
+        lane.hover(position={"x": 1, "y": 5})
+        readings.append(page.locator(".reading").inner_text())
+    assert readings[0].endswith("forward, micro-batch 0") and readings[1] == "idle"

@@ -51,8 +51,8 @@ def test_every_view_adds_up_to_the_plans_collectives(graph):
 
 def test_ops_without_a_rule_come_first():
     lines = lines_of(text_report(planned(stack(opaque=(1, 3), name="sinc"))))
-    assert lines[3].startswith("Ops without a rule")
-    assert lines[5] == "sinc layers.*.odd 2 8 KiB layers"  # an input and an output of 2 KiB each
+    assert lines[4].startswith("Ops without a rule")
+    assert lines[6] == "sinc layers.*.odd 2 8 KiB layers"  # an input and an output of 2 KiB each
 
 
 def test_a_warning_that_layers_repeat_is_given_once():

@@ -9,6 +9,8 @@ from typing import NamedTuple
 from shardwise.plan.figures import Collective
 from shardwise.plan.plan import Plan
 
+_MOST_NAMES = 4
+
 
 class Row(NamedTuple):
     """Collectives of one layer that are alike."""
@@ -109,6 +111,40 @@ def grouped(numbers: Iterable[int], key: Callable[[int], Hashable]) -> list[list
     for number in numbers:
         groups.setdefault(key(number), []).append(number)
     return list(groups.values())
+
+
+def merged(rows: Sequence[Row]) -> list[Row]:
+    """Rows that differ only in their module, within one layer, are added up as `attn.{q,k,v}`."""
+
+    def key(at: int) -> Hashable:
+        return rows[at]._replace(module=rows[at].module.rpartition("*")[0], seconds=0, first=0)
+
+    found = []
+    for group in grouped(range(len(rows)), key):
+        own = [rows[at] for at in group]
+        found.append(
+            own[0]._replace(
+                module=joined_names([row.module for row in own]),
+                calls=sum(row.calls for row in own),
+                bytes=sum(row.bytes for row in own),
+                seconds=sum(row.seconds for row in own),
+            )
+        )
+    return found
+
+
+def joined_names(names: Iterable[str]) -> str:
+    """With the parts that they share written once: `mlp.{up,down}.weight`."""
+    paths = [name.split(".") for name in dict.fromkeys(names)]
+    if len(paths) == 1:
+        return ".".join(paths[0])
+    room = min(map(len, paths)) - 1
+    start = next((at for at in range(room) if len({p[at] for p in paths}) > 1), room)
+    room -= start
+    end = next((at for at in range(room) if len({p[-1 - at] for p in paths}) > 1), room)
+    own = [".".join(path[start : len(path) - end]) or "(itself)" for path in paths]
+    listed = ",".join(own if len(own) <= _MOST_NAMES else [*own[: _MOST_NAMES - 1], "..."])
+    return ".".join([*paths[0][:start], f"{{{listed}}}", *paths[0][len(paths[0]) - end :]])
 
 
 def row_of(collectives: Sequence[Collective], numbers: Sequence[int], module: str) -> Row:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from shardwise.plan.plan import Plan
-from shardwise.plan.report.folding import Layer, layer_of, layers_of
+from shardwise.plan.report.folding import Layer, layer_of, layers_of, merged
 from shardwise.plan.report.markup import Markup, table, tag
 from shardwise.plan.report.tiles import glyph, picture
 from shardwise.plan.report.totals import counted
@@ -98,7 +98,7 @@ def _collectives(layer: Layer) -> Markup | None:
                 *(row.phase, row.kind, ", ".join(row.mesh_axes), row.payload),
                 *(f"{row.calls:,}", size_text(row.bytes), time_text(row.seconds)),
             ]
-            for row in layer.rows
+            for row in merged(layer.rows)
         ),
     )
 

@@ -26,8 +26,12 @@ for (const plot of all(".plot")) {
   const read = (event) => {
     const box = plot.getBoundingClientRect();
     const share = Math.min(Math.max((event.clientX - box.left) / box.width, 0), 0.9999);
+    all(".cursor").forEach((cursor) => (cursor.style.display = "none"));
     plot.querySelector(".cursor").style.cssText = `display:block;left:${100 * share}%`;
-    document.querySelector(".reading").textContent = readings[Math.floor(share * readings.length)];
+    const reading = readings[Math.floor(share * readings.length)];
+    // A number stands for the reading of that earlier column.
+    const text = typeof reading === "number" ? readings[reading] : reading;
+    plot.closest(".readable").querySelector(".reading").textContent = text;
   };
   plot.addEventListener("pointermove", read);
   plot.addEventListener("pointerdown", read);

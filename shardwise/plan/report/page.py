@@ -1,6 +1,7 @@
 """A plan as one HTML page, which loads nothing else."""
 
 from base64 import b64encode
+from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from importlib.resources import files
 
@@ -8,8 +9,10 @@ from shardwise.plan.plan import Plan
 from shardwise.plan.report import totals
 from shardwise.plan.report.chart import memory_chart
 from shardwise.plan.report.folding import Row
+from shardwise.plan.report.footprint import Footprint
 from shardwise.plan.report.layer_list import LayerList
 from shardwise.plan.report.markup import Content, Markup, table, tag
+from shardwise.plan.report.peak import held_at_peak, peak_table
 from shardwise.plan.report.totals import counted
 from shardwise.plan.report.units import link_text, time_text
 from shardwise.plan.units import size_text
@@ -17,32 +20,57 @@ from shardwise.plan.units import size_text
 _COSTLIEST = 10
 
 
-def html_report(plan: Plan, *, device_memory: int | None = None) -> str:
+def html_report(
+    plan: Plan,
+    *,
+    device_memory: int | None = None,
+    kv_cache: int | None = None,
+    layout: str | None = None,
+) -> str:
     """The layers with each tensor's tiles, the costliest collectives, and memory over the step.
 
-    With `device_memory`, in bytes, it also shows whether the step fits.
+    The options are those of `text_report`.
     """
+    footprint = Footprint(plan, kv_cache)
+    verdict = [] if device_memory is None else footprint.verdict(device_memory)
+    lead = [
+        tag("p.note", footprint.settings),
+        _figures(footprint, device_memory),
+        verdict and tag("p.verdict", " ".join(verdict)),
+    ]
+    where = counted(plan.mesh.size, "device")
+    own: dict[str, Content] = {"Memory": _memory(footprint, device_memory)}
+    return page(plan, where, layout, lead, own, totals.link_notes(plan))
+
+
+def page(
+    plan: Plan,
+    devices: str,
+    layout: str | None,
+    lead: Content,
+    own: Mapping[str, Content],
+    warnings: Sequence[str],
+    scope: str = "",
+) -> str:
+    """`own` has the sections that precede the plan's, and `scope` says what its collectives are."""
+    messages = [*warnings, *totals.warnings_of(plan)]
     sections = {
         "Ops without a rule": _unruled(plan),
-        "Warnings": _warnings(plan),
-        "Memory": _memory(plan, device_memory),
-        "Collectives": _collectives(plan),
+        "Warnings": messages and tag("ul.warnings", (tag("li", text) for text in messages)),
+        **own,
+        "Collectives": [scope and tag("p.note", scope), _collectives(plan)],
         "Layers": _layers(plan),
     }
     anchors = {title: title.lower().replace(" ", "-") for title, body in sections.items() if body}
     step = "Training step" if plan.train else "Forward pass"
+    under = layout and [", under the layout ", tag("code", layout)]
     header = tag(
         "header",
         tag("h1", plan.graph.name),
-        tag(
-            "p",
-            f"{step} on ",
-            tag("code", str(plan.mesh)),
-            f", {counted(plan.mesh.size, 'device')}",
-        ),
+        tag("p", f"{step} on ", tag("code", str(plan.mesh)), f", {devices}", under),
         tag("p.note", " \N{MIDDLE DOT} ".join(totals.model_facts(plan.graph))),
         (note := totals.routing_note(plan)) and tag("p.note", note),
-        _figures(plan, device_memory),
+        lead,
     )
     main = (tag("section", tag("h2", t), sections[t], id=anchor) for t, anchor in anchors.items())
     navigation = tag("nav", (tag("a", title, href=f"#{at}") for title, at in anchors.items()))
@@ -66,20 +94,25 @@ def _asset(name: str) -> Markup:
     return Markup(files("shardwise.plan.report").joinpath(name).read_text(encoding="utf-8"))
 
 
-def _figures(plan: Plan, device_memory: int | None) -> Markup:
-    def figure(label: str, value: str, note: str, kind: str = "") -> Markup:
-        return tag(f"div{kind}", tag("dt", label), tag("dd", value), tag("dd.note", note))
+def figure(label: str, value: str, note: str, is_bad: bool = False) -> Markup:
+    return tag("div" + ".bad" * is_bad, tag("dt", label), tag("dd", value), tag("dd.note", note))
 
-    peak, note, kind = plan.memory.peak, "on the fullest device", ""
-    if device_memory is not None:
-        note = (
-            f"{'fits' if peak <= device_memory else 'does not fit'} in {size_text(device_memory)}"
-        )
-        kind = "" if peak <= device_memory else ".bad"
+
+def memory_figure(label: str, needed: int, device_memory: int | None) -> Markup:
+    if device_memory is None:
+        return figure(label, size_text(needed), "on the fullest device")
+    is_bad = needed > device_memory
+    note = f"{'does not fit' if is_bad else 'fits'} in {size_text(device_memory)}"
+    return figure(label, size_text(needed), note, is_bad)
+
+
+def _figures(footprint: Footprint, device_memory: int | None) -> Markup:
+    plan, mixed = footprint.plan, footprint.mixed
     sent = sum(collective.bytes for collective in plan.collectives)
     return tag(
         "dl.figures",
-        figure("Peak memory", size_text(peak), note, kind),
+        memory_figure("Peak memory", footprint.peak, device_memory),
+        mixed and memory_figure("In mixed precision", mixed.peak, device_memory),
         figure("Parameters", size_text(plan.memory.parameters), "per device"),
         figure("Collectives", f"{len(plan.collectives):,}", f"{size_text(sent)} per device"),
         figure("Time in collectives", time_text(totals.seconds_of(plan)), "with no overlap"),
@@ -103,21 +136,13 @@ def _unruled(plan: Plan) -> Content:
     ]
 
 
-def _warnings(plan: Plan) -> Content:
-    messages = totals.warnings_of(plan)
-    return messages and tag("ul.warnings", (tag("li", message) for message in messages))
-
-
-def _memory(plan: Plan, device_memory: int | None) -> Content:
-    parts = totals.memory_parts(plan)
-    peak = f"The peak is {size_text(plan.memory.peak)}, {totals.peak_place(plan)}."
+def _memory(footprint: Footprint, device_memory: int | None) -> Content:
+    parts = footprint.parts.items()
     return [
-        tag("p.note", peak),
-        memory_chart(plan, device_memory) if plan.steps else None,
-        tag(
-            "dl.parts",
-            (tag("div", tag("dt", p), tag("dd", size_text(n))) for p, n in parts.items()),
-        ),
+        tag("p.note", f"The peak is {size_text(footprint.peak)}, {footprint.place}."),
+        memory_chart(footprint, device_memory) if footprint.plan.steps else None,
+        tag("dl.parts", (tag("div", tag("dt", p), tag("dd", size_text(n))) for p, n in parts)),
+        peak_table(held_at_peak(footprint)),
     ]
 
 

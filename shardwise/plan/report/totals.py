@@ -9,10 +9,13 @@ from shardwise.graph.experts import idle_parameters
 from shardwise.graph.graph import Graph
 from shardwise.plan.figures import PlanWarning
 from shardwise.plan.plan import Plan
-from shardwise.plan.report.folding import Row, grouped, row_of, starred
+from shardwise.plan.report.folding import Row, grouped, merged, row_of, starred
 from shardwise.plan.steps import Compute
+from shardwise.plan.units import three_digits
 from shardwise.resharding import Link
 from shardwise.resharding.cost import slowest
+
+_USUAL_NODE = 8  # devices
 
 
 class Traffic(NamedTuple):
@@ -65,7 +68,7 @@ def costliest(plan: Plan) -> list[Row]:
     groups = grouped(range(len(collectives)), key)
     places = [_shared_name([collectives[number].module for number in group]) for group in groups]
     rows = [row_of(collectives, group, place) for group, place in zip(groups, places)]
-    return sorted(rows, key=lambda row: -row.seconds)
+    return sorted(merged(rows), key=lambda row: -row.seconds)
 
 
 def unruled(plan: Plan) -> list[Unruled]:
@@ -108,24 +111,6 @@ def warnings_of(plan: Plan) -> list[str]:
     ]
 
 
-def memory_parts(plan: Plan) -> dict[str, int]:
-    memory = plan.memory
-    parts = {"parameters": memory.parameters}
-    if memory.buffers:
-        parts["buffers"] = memory.buffers
-    if plan.train:
-        parts |= {"gradients": memory.gradients, f"optimizer ({plan.optimizer})": memory.optimizer}
-    return parts | {"peak activations": memory.activations}
-
-
-def peak_place(plan: Plan) -> str:
-    """Where in the step the most memory is held."""
-    if not plan.steps:
-        return "with no step to run"
-    step = plan.steps[plan.memory.timeline.index(plan.memory.peak)]
-    return f"in the {step.phase} phase, at {step.module or 'the top level'}"
-
-
 def model_facts(graph: Graph) -> list[str]:
     values = graph.values.values()
     count = sum(prod(value.shape) for value in values if value.role == "parameter")
@@ -146,6 +131,21 @@ def routing_note(plan: Plan) -> str:
     if plan.imbalance == 1:
         return "Routing is taken to be balanced; --imbalance assumes otherwise."
     return f"The busiest device's experts are taken to get {plan.imbalance:g} times their share."
+
+
+def link_notes(plan: Plan) -> list[str]:
+    """Axes that leave a node, but are timed at a rate that only the links inside one have."""
+    notes, span = [], 1
+    used = {axis for collective in plan.collectives for axis in collective.mesh_axes}
+    for axis, size in reversed(plan.mesh.axes.items()):
+        span, rate = span * size, plan.links.get(axis, Link()).bandwidth
+        if axis in used and span > _USUAL_NODE and rate > Link().bandwidth:
+            notes.append(
+                f"{axis} spans {span:,} devices, and so leaves a node of {_USUAL_NODE}, but all "
+                f"of it is timed at {three_digits(rate / 1e9)} GB/s; --device, in place of "
+                "--bandwidth, times the links between nodes"
+            )
+    return notes
 
 
 def counted(count: int, noun: str) -> str:
