@@ -1347,6 +1347,19 @@
   infer_meta:
     spmd_rule: AttentionGradInferSpmd
 
+- backward_op: general_attention_grad
+  forward: general_attention (Tensor q, Tensor k, Tensor v, Tensor attn_mask, Tensor q_segments,
+    Tensor k_segments, Tensor sinks, bool causal, float scale, float dropout, int window,
+    int first_query, float softcap) -> Tensor(out), Tensor(softmax_lse)
+  args: (Tensor q, Tensor k, Tensor v, Tensor attn_mask, Tensor q_segments, Tensor k_segments,
+    Tensor sinks, Tensor out, Tensor softmax_lse, Tensor out_grad, bool causal = false,
+    float scale = 0.0, float dropout = 0.0, int window = 0, int first_query = 0,
+    float softcap = 0.0)
+  output: Tensor(q_grad), Tensor(k_grad), Tensor(v_grad), Tensor(attn_mask_grad), Tensor(sinks_grad)
+  optional: attn_mask, q_segments, k_segments, sinks, attn_mask_grad, sinks_grad
+  infer_meta:
+    spmd_rule: GeneralAttentionGradInferSpmd
+
 - backward_op: packed_attention_grad
   forward: packed_attention (Tensor q, Tensor k, Tensor v, Tensor cu_seqlens_q, Tensor cu_seqlens_k,
     int max_seqlen_q, int max_seqlen_k, bool causal, float scale, int window) -> Tensor(out),

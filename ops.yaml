@@ -1664,6 +1664,19 @@
     spmd_rule: AttentionInferSpmd
   backward: scaled_dot_product_attention_grad
 
+- op: general_attention
+  description: scaled_dot_product_attention with three additions. A query sees only the keys of its
+    own segment, a head's sink is the score of a key that has no value, and a softcap c turns each
+    score s into c * tanh(s / c) before the mask.
+  args: (Tensor q, Tensor k, Tensor v, Tensor attn_mask, Tensor q_segments, Tensor k_segments,
+    Tensor sinks, bool causal = false, float scale = 0.0, float dropout = 0.0, int window = 0,
+    int first_query = 0, float softcap = 0.0)
+  output: Tensor(out), Tensor(softmax_lse)
+  optional: attn_mask, q_segments, k_segments, sinks
+  infer_meta:
+    spmd_rule: GeneralAttentionInferSpmd
+  backward: general_attention_grad
+
 - op: packed_attention
   description: Attention over [tokens, heads, dim], inside each of the sequences that cu_seqlens
     bounds. A sequence's last query stands at its last key. The max_seqlens only serve to count FLOPs.

@@ -912,11 +912,45 @@ class QKVTensors8(_View):
     q: TensorSpec
     k: TensorSpec
     v: TensorSpec
+    attn_mask: TensorSpec | None
+    q_segments: TensorSpec | None
+    k_segments: TensorSpec | None
+    sinks: TensorSpec | None
+
+
+class QKVTensors9(_View):
+    __slots__ = ()
+    q: TensorSpec
+    k: TensorSpec
+    v: TensorSpec
+    attn_mask: TensorSpec | None
+    q_segments: TensorSpec | None
+    k_segments: TensorSpec | None
+    sinks: TensorSpec | None
+    out: TensorSpec
+    softmax_lse: TensorSpec
+    out_grad: TensorSpec
+
+
+class QGradKGradVGradTensors4(_View):
+    __slots__ = ()
+    q_grad: TensorSpec
+    k_grad: TensorSpec
+    v_grad: TensorSpec
+    attn_mask_grad: TensorSpec | None
+    sinks_grad: TensorSpec | None
+
+
+class QKVTensors10(_View):
+    __slots__ = ()
+    q: TensorSpec
+    k: TensorSpec
+    v: TensorSpec
     cu_seqlens_q: TensorSpec
     cu_seqlens_k: TensorSpec
 
 
-class QKVTensors9(_View):
+class QKVTensors11(_View):
     __slots__ = ()
     q: TensorSpec
     k: TensorSpec

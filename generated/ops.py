@@ -172,6 +172,8 @@ __all__ = [
     "gather_nd_grad",
     "gelu",
     "gelu_grad",
+    "general_attention",
+    "general_attention_grad",
     "greater_equal",
     "greater_than",
     "group_norm",
@@ -4568,6 +4570,86 @@ def scaled_dot_product_attention_grad(
     )
 
 
+def general_attention(
+    q: TensorSpec,
+    k: TensorSpec,
+    v: TensorSpec,
+    attn_mask: TensorSpec | None = None,
+    q_segments: TensorSpec | None = None,
+    k_segments: TensorSpec | None = None,
+    sinks: TensorSpec | None = None,
+    causal: bool = False,
+    scale: float = 0.0,
+    dropout: float = 0.0,
+    window: int = 0,
+    first_query: int = 0,
+    softcap: float = 0.0,
+) -> Result[views.QKVTensors8, views.OutSoftmaxLseTensors]:
+    """scaled_dot_product_attention with three additions. A query sees only the keys of its own
+    segment, a head's sink is the score of a key that has no value, and a softcap c turns each
+    score s into c * tanh(s / c) before the mask.
+
+    Rule: GeneralAttentionInferSpmd
+    """
+    return registry.general_attention_op.forward_entry(
+        q,
+        k,
+        v,
+        attn_mask,
+        q_segments,
+        k_segments,
+        sinks,
+        causal,
+        scale,
+        dropout,
+        window,
+        first_query,
+        softcap,
+    )
+
+
+def general_attention_grad(
+    q: TensorSpec,
+    k: TensorSpec,
+    v: TensorSpec,
+    attn_mask: TensorSpec | None = None,
+    q_segments: TensorSpec | None = None,
+    k_segments: TensorSpec | None = None,
+    sinks: TensorSpec | None = None,
+    out: TensorSpec = views.MISSING,
+    softmax_lse: TensorSpec = views.MISSING,
+    out_grad: TensorSpec = views.MISSING,
+    causal: bool = False,
+    scale: float = 0.0,
+    dropout: float = 0.0,
+    window: int = 0,
+    first_query: int = 0,
+    softcap: float = 0.0,
+) -> Result[views.QKVTensors9, views.QGradKGradVGradTensors4]:
+    """The gradient of `general_attention`.
+
+    Rule: GeneralAttentionGradInferSpmd
+    """
+    return registry.general_attention_grad_op.forward_entry(
+        q,
+        k,
+        v,
+        attn_mask,
+        q_segments,
+        k_segments,
+        sinks,
+        out,
+        softmax_lse,
+        out_grad,
+        causal,
+        scale,
+        dropout,
+        window,
+        first_query,
+        softcap,
+    )
+
+
 def packed_attention(
     q: TensorSpec,
     k: TensorSpec,
@@ -4579,7 +4661,7 @@ def packed_attention(
     causal: bool = False,
     scale: float = 0.0,
     window: int = 0,
-) -> Result[views.QKVTensors8, views.OutSoftmaxLseTensors]:
+) -> Result[views.QKVTensors10, views.OutSoftmaxLseTensors]:
     """Attention over [tokens, heads, dim], inside each of the sequences that cu_seqlens bounds.
     A sequence's last query stands at its last key. The max_seqlens only serve to count FLOPs.
 
@@ -4604,7 +4686,7 @@ def packed_attention_grad(
     causal: bool = False,
     scale: float = 0.0,
     window: int = 0,
-) -> Result[views.QKVTensors9, views.QGradKGradVGradTensors]:
+) -> Result[views.QKVTensors11, views.QGradKGradVGradTensors]:
     """The gradient of `packed_attention`.
 
     Rule: PackedAttentionGradInferSpmd

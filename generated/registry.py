@@ -8,6 +8,7 @@ from shardwise.schema import Argument, Output, Schema
 from shardwise.rules.attention import attention as attention_kernel
 from shardwise.rules.attention import flash_attention as flash_attention_kernel
 from shardwise.rules.attention import flashmask_attention as flashmask_attention_kernel
+from shardwise.rules.attention import general_attention as general_attention_kernel
 from shardwise.rules.attention import packed_attention as packed_attention_kernel
 from shardwise.rules.attention import paged_attention as paged_attention_kernel
 from shardwise.rules.attention import rotary_embedding as rotary_embedding_kernel
@@ -6130,6 +6131,83 @@ scaled_dot_product_attention_grad_op = Op(
 )
 
 
+general_attention_op = Op(
+    Schema(
+        "general_attention",
+        (
+            Argument("q", "Tensor"),
+            Argument("k", "Tensor"),
+            Argument("v", "Tensor"),
+            Argument("attn_mask", "Tensor", optional=True),
+            Argument("q_segments", "Tensor", optional=True),
+            Argument("k_segments", "Tensor", optional=True),
+            Argument("sinks", "Tensor", optional=True),
+            Argument("causal", "bool", default=False),
+            Argument("scale", "float", default=0.0),
+            Argument("dropout", "float", default=0.0),
+            Argument("window", "int", default=0),
+            Argument("first_query", "int", default=0),
+            Argument("softcap", "float", default=0.0),
+        ),
+        (Output("out"), Output("softmax_lse")),
+        description="scaled_dot_product_attention with three additions. A query sees only the keys of its own segment, a head's sink is the score of a key that has no value, and a softcap c turns each score s into c * tanh(s / c) before the mask.",
+    ),
+    rule="GeneralAttentionInferSpmd",
+    kernel=general_attention_kernel,
+)
+
+
+general_attention_grad_op = Op(
+    Schema(
+        "general_attention_grad",
+        (
+            Argument("q", "Tensor"),
+            Argument("k", "Tensor"),
+            Argument("v", "Tensor"),
+            Argument("attn_mask", "Tensor", optional=True),
+            Argument("q_segments", "Tensor", optional=True),
+            Argument("k_segments", "Tensor", optional=True),
+            Argument("sinks", "Tensor", optional=True),
+            Argument("out", "Tensor"),
+            Argument("softmax_lse", "Tensor"),
+            Argument("out_grad", "Tensor"),
+            Argument("causal", "bool", default=False),
+            Argument("scale", "float", default=0.0),
+            Argument("dropout", "float", default=0.0),
+            Argument("window", "int", default=0),
+            Argument("first_query", "int", default=0),
+            Argument("softcap", "float", default=0.0),
+        ),
+        (
+            Output("q_grad"),
+            Output("k_grad"),
+            Output("v_grad"),
+            Output("attn_mask_grad", optional=True),
+            Output("sinks_grad", optional=True),
+        ),
+        forward_args=(
+            "q",
+            "k",
+            "v",
+            "attn_mask",
+            "q_segments",
+            "k_segments",
+            "sinks",
+            "causal",
+            "scale",
+            "dropout",
+            "window",
+            "first_query",
+            "softcap",
+        ),
+        forward_outputs=("out", "softmax_lse"),
+    ),
+    rule="GeneralAttentionGradInferSpmd",
+    kernel=general_attention_kernel,
+    forward=general_attention_op,
+)
+
+
 packed_attention_op = Op(
     Schema(
         "packed_attention",
@@ -7086,6 +7164,8 @@ OPS = Registry(
         fused_rotary_position_embedding_grad_op,
         scaled_dot_product_attention_op,
         scaled_dot_product_attention_grad_op,
+        general_attention_op,
+        general_attention_grad_op,
         packed_attention_op,
         packed_attention_grad_op,
         paged_attention_op,

@@ -102,6 +102,7 @@ __all__ = [
     "gather",
     "gather_nd",
     "gelu",
+    "general_attention",
     "greater_equal",
     "greater_than",
     "group_norm",
@@ -2248,6 +2249,44 @@ def scaled_dot_product_attention(
     )
 
 
+def general_attention(
+    q: TensorSpec,
+    k: TensorSpec,
+    v: TensorSpec,
+    attn_mask: TensorSpec | None = None,
+    q_segments: TensorSpec | None = None,
+    k_segments: TensorSpec | None = None,
+    sinks: TensorSpec | None = None,
+    causal: bool = False,
+    scale: float = 0.0,
+    dropout: float = 0.0,
+    window: int = 0,
+    first_query: int = 0,
+    softcap: float = 0.0,
+    *,
+    out: TensorSpec | None = None,
+    softmax_lse: TensorSpec | None = None,
+) -> Result[views.QKVTensors8, views.OutSoftmaxLseTensors]:
+    """How to lay out the inputs of `general_attention` to get the wanted outputs."""
+    return registry.general_attention_op.reverse_entry(
+        q,
+        k,
+        v,
+        attn_mask,
+        q_segments,
+        k_segments,
+        sinks,
+        causal,
+        scale,
+        dropout,
+        window,
+        first_query,
+        softcap,
+        out,
+        softmax_lse,
+    )
+
+
 def packed_attention(
     q: TensorSpec,
     k: TensorSpec,
@@ -2262,7 +2301,7 @@ def packed_attention(
     *,
     out: TensorSpec | None = None,
     softmax_lse: TensorSpec | None = None,
-) -> Result[views.QKVTensors8, views.OutSoftmaxLseTensors]:
+) -> Result[views.QKVTensors10, views.OutSoftmaxLseTensors]:
     """How to lay out the inputs of `packed_attention` to get the wanted outputs."""
     return registry.packed_attention_op.reverse_entry(
         q,

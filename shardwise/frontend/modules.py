@@ -114,6 +114,7 @@ def export(
     """The module's `ExportedProgram`, in the current gradient mode."""
     import torch
 
+    from shardwise.frontend.attention import attention_as_one_op
     from shardwise.frontend.eager import eager_semantics
     from shardwise.frontend.experts import experts_as_one_op
     from shardwise.frontend.recurrences import recurrences_as_one_op
@@ -131,6 +132,7 @@ def export(
             eager_semantics(),
             experts_as_one_op(),
             recurrences_as_one_op(module),
+            attention_as_one_op(),
             _no_logged_tracebacks(),
             redirect_stderr(stderr),
         ):

@@ -28,6 +28,7 @@ IMPORT_WARNINGS = "import_warnings"  # in a graph's metadata: pairs of a kind an
 _LARGE_PARAMETER = 16 << 20
 _LARGE_SHARE = 0.1  # of the layers' weights; a router of experts, say, is less
 _NAMES_SHOWN = 6
+_BATCHED_ATTENTION = ("scaled_dot_product_attention", "general_attention")
 _UNBALANCED = 1.25  # times a device's share
 
 
@@ -269,7 +270,7 @@ def _gathered_experts(
 def _unbalanced_attention(plan: Plan) -> Iterator[PlanWarning]:
     """Under a causal mask, the device with the last queries has the most keys to go through."""
     for step in plan.steps:
-        if not isinstance(step, Compute) or step.op != "scaled_dot_product_attention":
+        if not isinstance(step, Compute) or step.op not in _BATCHED_ATTENTION:
             continue
         options = step.attributes
         if step.result is None or not options["causal"] or options.get("window"):

@@ -152,12 +152,41 @@ def attention(
     window: int = 0,
     first_query: int = 0,
 ) -> Description:
+    return general_attention(
+        q, k, v, attn_mask, None, None, None, causal, 0, dropout, window, first_query
+    )
+
+
+@rule("GeneralAttentionInferSpmd", grad="GeneralAttentionGradInferSpmd", outputs="out softmax_lse")
+def general_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    attn_mask: Tensor | None,
+    q_segments: Tensor | None,
+    k_segments: Tensor | None,
+    sinks: Tensor | None,
+    causal: bool = False,
+    scale: float = 0.0,
+    dropout: float = 0.0,
+    window: int = 0,
+    first_query: int = 0,
+    softcap: float = 0.0,
+) -> Description:
+    """FLOPs take no account of segments, which are data."""
+    if (q_segments is None) != (k_segments is None):
+        raise ShardingError("q_segments and k_segments go together: give both, or neither")
     _check_dropout(dropout)
     diagonals = _diagonals(causal, window, first_query)
     parts = _attention(q, k, v, attn_mask, heads_first=True, diagonals=diagonals, is_located=True)
+    batch, heads, rows, keys = parts.scores
+    for extra, dims in (q_segments, [batch, rows]), (k_segments, [batch, keys]), (sinks, [heads]):
+        if extra:
+            extra.expect_rank(len(dims), len(dims))
+            parts.inputs[extra] = extra.broadcast_to(dims)
     description = _described(v, parts, [_log_sum_exp(q, parts)], is_random=dropout > 0)
     queries = parts.queries if (causal or window) and not parts.queries.is_whole else None
-    return _located(description, parts.scores[1], parts.key_heads, queries)
+    return _located(description, heads, parts.key_heads, queries)
 
 
 def _packed(

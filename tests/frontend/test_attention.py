@@ -9,9 +9,11 @@ torch = pytest.importorskip("torch")
 from torch.nn.functional import scaled_dot_product_attention as attend  # noqa: E402
 
 from shardwise.frontend import from_config, from_module  # noqa: E402
+from shardwise.frontend.attention import _is_our_op  # noqa: E402
+from shardwise.frontend.huggingface import build_model  # noqa: E402
 from tests.frontend.agreement import Function, assert_agrees  # noqa: E402
 
-OP = "scaled_dot_product_attention"
+OPS = "scaled_dot_product_attention", "general_attention"
 
 
 def attentions(graph):
@@ -23,14 +25,19 @@ def attentions(graph):
             graph.values[node.inputs["k"]].shape[1],
         )
         for node in graph.nodes
-        if node.op == OP
+        if node.op in OPS
     ]
+
+
+def added(seen, penalty):
+    return torch.where(seen, torch.zeros((), dtype=torch.float64), penalty)
 
 
 def masks(padding):
     """Masks of 5 queries and 7 keys, each with what it is imported as."""
     query, key, ones = torch.arange(5)[:, None], torch.arange(7), torch.ones(5, 7, dtype=torch.bool)
     hidden, dense = torch.full((5, 7), -inf, dtype=torch.float64), (1, 1, 5, 7)
+    least = torch.finfo(torch.float64).min
     looked_up = padding[torch.arange(2)[:, None, None, None], key]
     return [
         (key <= query, (True, 0, 0, None)),
@@ -45,6 +52,10 @@ def masks(padding):
         (hidden.triu(1), (True, 0, 0, None)),
         ((key <= query) & looked_up, (True, 0, 0, (2, 1, 1, 7))),
         (ones, (False, 0, 0, None)),
+        ((key // 2 == query // 2) & (key <= query), (True, 0, 0, None)),
+        (looked_up.long() == query // 3, (False, 0, 0, None)),
+        (added(key <= query, least), (True, 0, 0, None)),
+        (added(key < query, -inf), (True, 0, -1, None)),
         # These are no bands.
         (key <= 2 * query, (False, 0, 0, dense)),
         (key + query <= 4, (False, 0, 0, dense)),
@@ -52,7 +63,9 @@ def masks(padding):
         ((key < query) & (key > query), (False, 0, 0, dense)),
         ((query - key).abs() >= 2, (False, 0, 0, dense)),
         (ones.tril().double(), (False, 0, 0, dense)),  # it is added
-        ((key // 2 == query // 2) & (key <= query), (True, 0, 0, dense)),
+        (added(key < query, least), (False, 0, 0, dense)),  # the first query sees all alike
+        (added(looked_up & (key <= query), least), (False, 0, 0, (2, 1, 5, 7))),
+        (added(key <= query, -3.0), (False, 0, 0, dense)),
     ]
 
 
@@ -77,25 +90,51 @@ def test_repeated_heads_are_shared_again():
     assert [found[4] for found in attentions(graph)] == [2, 2, 6, 6, 6]
 
 
-WINDOWS = {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 4}
+def language_model(model_type, **options):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 32, "intermediate_size": 16, "num_hidden_layers": 2, "vocab_size": 96}
+    sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8}
+    config = transformers.AutoConfig.for_model(model_type, **sizes, **options)
+    torch.manual_seed(0)
+    model = build_model(config, dtype="float64", train=True)
+    model.config._experts_implementation = "eager"  # the others lack float64
+    return model
+
+
+WINDOWS = [(True, 4, 0, None, 2), (True, 0, 0, None, 2)]
 
 
 @pytest.mark.parametrize(
     ("model_type", "options", "expected"),
     [
         ("llama", {}, 2 * [(True, 0, 0, None, 2)]),
-        ("gemma3_text", WINDOWS, [(True, 4, 0, None, 2), (True, 0, 0, None, 2)]),
-        ("gpt2", {"attn_pdrop": 0.1}, 2 * [(True, 0, 0, None, 4)]),
+        ("gemma2", {"sliding_window": 4, "attn_logit_softcapping": 0.01}, WINDOWS),
+        ("gpt_oss", {"sliding_window": 4, "num_local_experts": 4}, WINDOWS),
     ],
 )
-def test_language_models_have_no_tensor_of_queries_by_keys(model_type, options, expected):
-    transformers = pytest.importorskip("transformers")
-    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "vocab_size": 96}
-    heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
-    config = transformers.AutoConfig.for_model(model_type, **sizes, **heads, **options)
-    graph = from_config(config, batch=2, seq=13, train=True)
+def test_packed_language_models_have_no_tensor_of_queries_by_keys(model_type, options, expected):
+    model, positions = language_model(model_type, **options), torch.arange(26).view(2, 13) % 9
+    inputs = {"input_ids": positions + 3, "position_ids": positions, "labels": positions}
+    graph = assert_agrees(model, (), inputs, tolerance=1e-5).graph
     assert attentions(graph) == expected
     assert [value.name for value in graph.values.values() if value.shape.count(13) > 1] == []
+
+
+def test_dropout_stays_inside_the_op():
+    graph = from_config(
+        pytest.importorskip("transformers").GPT2Config(n_layer=1), seq=13, train=True
+    )
+    assert attentions(graph) == [(True, 0, 0, None, 12)]
+    assert {node.op for node in graph.nodes}.isdisjoint({"general_attention", "softmax"})
+    assert [value.name for value in graph.values.values() if value.shape.count(13) > 1] == []
+
+
+def test_attention_that_is_not_quite_ours_is_traced_as_it_is():
+    gemma = pytest.importorskip("transformers.models.gemma2.modeling_gemma2")
+    eager, options = gemma.eager_attention_forward, {"scaling": 0.3, "softcap": 50.0, "window": 3}
+    assert _is_our_op(eager, options)
+    assert not _is_our_op(lambda *args, **given: eager(*args, **given | {"softcap": 49}), options)
+    assert not _is_our_op(lambda *args, window, **given: window and eager(*args, **given), options)
 
 
 def test_variable_length_attention_is_packed_or_paged():

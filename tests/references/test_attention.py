@@ -36,6 +36,21 @@ def test_attention_agrees_with_torch():
     check("scaled_dot_product_attention", Torch(), peer, only=_without_dropout)
 
 
+def test_general_attention_agrees_with_its_definition():
+    def peer(q, k, v, attn_mask, q_segments, k_segments, sinks, causal, window, softcap):
+        k, v = (x.repeat_interleave(q.shape[1] // k.shape[1], 1) for x in (k, v))
+        scores = q @ k.mT / q.shape[3] ** 0.5
+        scores = softcap * (scores / softcap).tanh() if softcap else scores
+        seen = q.new_ones(scores.shape).tril(0 if causal else 99).triu(1 - (window or 99)).bool()
+        if q_segments is not None:
+            seen = seen & (q_segments[:, None, :, None] == k_segments[:, None, None])
+        weights = (scores if attn_mask is None else scores + attn_mask).exp() * seen
+        rest = 1e-100 if sinks is None else sinks.exp()[:, None, None]
+        return weights / (weights.sum(-1, keepdim=True) + rest) @ v
+
+    check("general_attention", Torch(), peer, only=_without_dropout)
+
+
 def _each_sequence(q, bounds, keys, values, causal, scale, window):
     out = q.new_zeros(*q.shape[:2], values[0].shape[2])
     for start, stop, k, v in zip(bounds, bounds[1:], keys, values):

@@ -17,7 +17,7 @@ from tests.runtime.ranks import TOLERANCE, on_ranks  # noqa: E402
 CPU, EVERYTHING = torch.device("cpu"), 4 * (slice(None),)
 
 
-@pytest.mark.parametrize("name", ["scaled_dot_product_attention", "packed_attention"])
+@pytest.mark.parametrize("name", ["general_attention", "packed_attention"])
 def test_blocks_of_a_few_queries_give_the_same(name, monkeypatch):
     monkeypatch.setattr(kernels, "_BLOCK_ELEMENTS", 16)
     for op in name, f"{name}_grad":

@@ -16,14 +16,17 @@ def attention(
     is_causal: bool = False,
     scale: float | None = None,
     enable_gqa: bool = False,
+    softcap: float = 0.0,
+    sinks: Tensor | None = None,
 ) -> Tensor:
     *batch, heads, queries, _ = (1,) * (4 - len(b.shape)) + b.shape
     keys = key.shape[-2]
-    lowest, highest, mask = split_mask(b, attn_mask, queries, keys) if attn_mask else Mask()
+    found = split_mask(b, attn_mask, queries, keys) if attn_mask else Mask()
+    lowest, highest, mask, segments = found
     if is_causal:
         highest = min(highest or 0, 0)
     if lowest is not None and highest is not None and lowest > highest:  # no window is empty
-        lowest, highest, mask = None, 0 if is_causal else None, attn_mask
+        lowest, highest, mask, segments = None, 0 if is_causal else None, attn_mask, None
     if mask:
         mask = _with_heads(b, mask if mask.dtype == "bool" else b.cast(mask))
         mask = _batched(b, mask, batch if prod(mask.shape[:-3]) != 1 else [1] * len(batch))
@@ -37,10 +40,16 @@ def attention(
     if scale == 0:  # which our op takes for the default
         q = b.affine(q, 0)
     causal, window, first_query = _placed(lowest, highest, keys)
-    out = b.scaled_dot_product_attention(
-        q, k, v, mask, causal, scale or 0.0, dropout_p, window, first_query
-    )
+    options = causal, scale or 0.0, dropout_p, window, first_query
+    if not (segments or sinks or softcap):
+        return b.reshape(b.scaled_dot_product_attention(q, k, v, mask, *options), b.shape)
+    ids = [x if x.shape[0] == 1 else _for_each_example(b, x, batch) for x in segments or ()]
+    out = b.general_attention(q, k, v, mask, *(ids or (None, None)), sinks, *options, softcap)
     return b.reshape(out, b.shape)
+
+
+def _for_each_example(b: Builder, ids: Tensor, batch: list[int]) -> Tensor:
+    return b.reshape(b.expand(ids, (*batch, ids.shape[1])), (prod(batch), ids.shape[1]))
 
 
 def variable_length(

@@ -1,21 +1,20 @@
-"""Finds the causal mask and the window in a mask that a model computes from positions.
+"""Finds the causal mask, the window and the segments in a mask that a model computes.
 
 Nothing is guessed: a term of the mask is replaced only if it is an affine function of its indices,
-compared with another. All other terms are kept.
+compared with another, or says that a query's id equals a key's. All other terms are kept.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import reduce
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial, reduce
 from math import inf
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
+from shardwise.frontend.aten.affine import INDEX_TYPES, Affine, affine, coordinates_of, padded
+from shardwise.frontend.aten.elementwise import largest
 from shardwise.frontend.builder import Builder, Tensor
 
-_INDEX_TYPES = ("int64", "int32", "bool")
-_DEEPEST = 64  # a tensor that is more calls from its `arange` is not looked into
 # Of `x OP y`: the sign s and the margin m with which it says s * (x - y) + m <= 0.
 _ORDERS = {
     "less_equal": (1, 0),
@@ -26,31 +25,17 @@ _ORDERS = {
 
 
 class Mask(NamedTuple):
-    """A query sees a key if `lowest <= key - query <= highest`, and `rest` lets it."""
+    """A query sees a key if `lowest <= key - query <= highest`, and the other two let it."""
 
     lowest: int | None = None
     highest: int | None = None
     rest: Tensor | None = None
+    segments: tuple[Tensor, Tensor] | None = None  # [batch, queries] and [batch, keys] to be equal
 
 
-class _Affine(NamedTuple):
-    """The integers `start + sum(step * index)`. An axis of size 1 has the step 0."""
-
-    start: int
-    steps: tuple[int, ...]
-
-    def plus(self, other: _Affine, times: int = 1) -> _Affine:
-        rank = max(len(self.steps), len(other.steps))
-        pairs = zip(_padded(self.steps, rank, 0), _padded(other.steps, rank, 0))
-        return _Affine(self.start + times * other.start, tuple([a + times * b for a, b in pairs]))
-
-    def lies_in(self, shape: Sequence[int], least: int, most: int) -> bool:
-        reaches = [step * (size - 1) for step, size in zip(self.steps, shape)]
-        below, above = sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)
-        return least <= self.start + below and self.start + above <= most
-
-
-_affines: WeakKeyDictionary[Tensor, _Affine | None] = WeakKeyDictionary()
+class _Segments(NamedTuple):
+    term: Tensor
+    ids: tuple[Tensor, Tensor]
 
 
 def split_mask(b: Builder, mask: Tensor, queries: int, keys: int) -> Mask:
@@ -63,12 +48,96 @@ def split_mask(b: Builder, mask: Tensor, queries: int, keys: int) -> Mask:
 
 
 def _split(b: Builder, mask: Tensor, queries: int, keys: int) -> Mask:
-    bands = {term: _band(term, queries, keys) for term in _terms(mask)}
-    band = _intersection(list(bands.values()))
-    kept = [_without_lookup(b, term) for term, found in bands.items() if found is None]
-    if len(kept) > 1 and band == Mask():  # nothing is gained by joining the terms anew
+    if added := _as_boolean(mask):
+        seen, penalty = added
+        found = _split(b, seen, queries, keys)
+        # A finite penalty hides nothing from a query that sees no key, so each must see itself.
+        sees_itself = (found.lowest or 0) <= 0 <= (found.highest or 0) and queries <= keys
+        sees_itself = sees_itself and not found.rest and len({*(found.segments or ())}) < 2
+        return (
+            found
+            if (penalty == -inf and found.rest is not seen) or sees_itself
+            else Mask(rest=mask)
+        )
+    terms = list(_terms(mask))
+    varying = [term for term in terms if affine(term) is None]
+    segments = next(filter(None, (_segments(b, term, queries, keys) for term in varying)), None)
+    positions = _counted(segments.ids[0]) if segments and len({*segments.ids}) == 1 else None
+    values = partial(_inside_segment, b, positions) if positions else affine
+    others = [term for term in terms if not segments or term is not segments.term]
+    bands = {term: _band(term, queries, keys, values) for term in others}
+    found = _intersection(list(bands.values()))._replace(
+        segments=segments.ids if segments else None
+    )
+    kept = [_without_lookup(b, term) for term, band in bands.items() if band is None]
+    if len(kept) > 1 and found == Mask():  # nothing is gained by joining the terms anew
         return Mask(rest=mask)
-    return band._replace(rest=reduce(b.logical_and, kept) if kept else None)
+    return found._replace(rest=reduce(b.logical_and, kept) if kept else None)
+
+
+def _as_boolean(mask: Tensor) -> tuple[Tensor, float] | None:
+    """Of a mask that adds 0 or else the least number: where it adds 0, and that number."""
+    call = mask.made_by("where")
+    if not call or mask.dtype == "bool" or _filling(call["x"]) != 0:
+        return None
+    penalty = _filling(call["y"])
+    is_least = penalty is not None and penalty <= -largest(mask.dtype)
+    return (call["condition"], penalty) if is_least else None
+
+
+def _segments(b: Builder, term: Tensor, queries: int, keys: int) -> _Segments | None:
+    """The ids in `query_ids[:, None, :, None] == key_ids[:, None, None, :]`."""
+    call = term.made_by("equal")
+    if not call or term.ndim > 4 or 1 in (queries, keys) or call["x"].dtype not in INDEX_TYPES:
+        return None
+    by_shape = {padded(x.shape, 4, 1)[1:]: x for x in (call["x"], call["y"])}
+    if by_shape.keys() != {(1, queries, 1), (1, 1, keys)}:
+        return None
+    sides = [_without_lookup(b, by_shape[shape]) for shape in ((1, queries, 1), (1, 1, keys))]
+    of_queries, of_keys = (
+        b.reshape(x, (padded(x.shape, 4, 1)[0], n)) for x, n in zip(sides, (queries, keys))
+    )
+    return _Segments(term, (of_queries, of_keys))
+
+
+def _counted(ids: Tensor) -> Tensor | None:
+    """The positions of which the ids are `(diff(positions, prepend=...) != 1).cumsum(1)`."""
+    total = ids.made_by("cumsum")
+    is_plain = total and not (total["flatten"] or total["exclusive"] or total["reverse"])
+    flags = total and is_plain and total["axis"] == 1 and total["x"].made_by("cast")
+    jumps = flags and flags["x"].made_by("not_equal")
+    steps = jumps and _filling(jumps["y"]) == 1 and jumps["x"].made_by("subtract")
+    if not steps or {ids.dtype, steps["x"].dtype} - {"int64", "int32"}:
+        return None
+    later, earlier = (steps[side].made_by("slice") for side in "xy")
+    joined = later and earlier and later["input"] is earlier["input"] and later["input"]
+    if not joined or not (join := joined.made_by("concat")) or join["axis"] != 1:
+        return None
+    cuts = [(*call["axes"], *call["starts"], *call["decrease_axis"]) for call in (later, earlier)]
+    shapes = [x.shape for x in (*join["x"], steps["x"], steps["y"])]
+    fits = cuts == [(1, 1), (1, 0)] and shapes == [(ids.shape[0], 1), *3 * [ids.shape]]
+    return _unexpanded(join["x"][1]) if fits else None
+
+
+def _unexpanded(x: Tensor) -> Tensor:
+    call = x.made_by("expand")
+    return call["x"] if call else x
+
+
+def _inside_segment(b: Builder, positions: Tensor, x: Tensor) -> Affine | None:
+    """There, a position is its index plus some offset, whose multiple is a fifth, leading step."""
+    of = partial(_inside_segment, b, positions)
+    if (call := x.made_by("scale")) and call["scale"] == 1 and isinstance(call["bias"], int):
+        return (values := of(call["x"])) and Affine(call["bias"], ()).plus(values)
+    if call := x.made_by("subtract"):
+        first, second = of(call["x"]), of(call["y"])
+        return first and second and first.plus(second, -1)
+    call = x.made_by("gather_nd")
+    if call and _unexpanded(call["x"]) is positions and _without_lookup(b, x) is not x:
+        batch, length = call["x"].shape
+        forms = {(batch, 1, length, 1): (1, 0, 0, 1, 0), (batch, 1, 1, length): (1, 0, 0, 0, 1)}
+        return Affine(0, forms[x.shape]) if x.shape in forms else None
+    return affine(x)
 
 
 def _terms(mask: Tensor) -> Iterator[Tensor]:
@@ -90,14 +159,16 @@ def _terms(mask: Tensor) -> Iterator[Tensor]:
 
 def _leading_axes_added(x: Tensor) -> Mapping[str, Any] | None:
     call = x.made_by("unsqueeze") or x.made_by("reshape")
-    return call if call and _padded(call["x"].shape, x.ndim, 1) == x.shape else None
+    return call if call and padded(call["x"].shape, x.ndim, 1) == x.shape else None
 
 
-def _band(term: Tensor, queries: int, keys: int) -> Mask | None:
+def _band(
+    term: Tensor, queries: int, keys: int, values: Callable[[Tensor], Affine | None]
+) -> Mask | None:
     """The term as bounds on `key - query`, if it is nothing else."""
-    if term.dtype == "bool" and (value := _affine(term)) and value.start:
+    if term.dtype == "bool" and (value := affine(term)) and value.start:
         return Mask()
-    if term.producer is None or _padded(term.shape, 2, 1)[-2:] != (queries, keys):
+    if term.producer is None or padded(term.shape, 2, 1)[-2:] != (queries, keys):
         return None
     op, call = term.producer.op, term.producer.arguments
     if op in ("tril", "triu"):
@@ -111,19 +182,19 @@ def _band(term: Tensor, queries: int, keys: int) -> Mask | None:
     sign, margin = _ORDERS[op]
     less, more = (call["x"], call["y"])[::sign]
     distance = less.made_by("abs")
-    x, y = _affine(distance["x"] if distance else less), _affine(more)
+    x, y = values(distance["x"] if distance else less), values(more)
     if not (x and y):
         return None
     excesses = [
-        _Affine(margin, ()).plus(x, way).plus(y, -1) for way in (1, -1)[: 1 + bool(distance)]
+        Affine(margin, ()).plus(x, way).plus(y, -1) for way in (1, -1)[: 1 + bool(distance)]
     ]
     bands = [_half_plane(excess, queries, keys) for excess in excesses]
     return _intersection(bands) if all(bands) else None
 
 
-def _half_plane(excess: _Affine, queries: int, keys: int) -> Mask | None:
+def _half_plane(excess: Affine, queries: int, keys: int) -> Mask | None:
     """`excess <= 0` as a bound on `key - query`, if it is one."""
-    *others, by_query, by_key = _padded(excess.steps, 2, 0)
+    *others, by_query, by_key = padded(excess.steps, 2, 0)
     for way in (1, -1) if not any(others) else ():
         if (by_query == -way or queries == 1) and (by_key == way or keys == 1):
             return Mask(None, -excess.start) if way == 1 else Mask(excess.start)
@@ -144,7 +215,7 @@ def _filling(x: Tensor) -> Any:
 def _without_lookup(b: Builder, term: Tensor) -> Tensor:
     """`padding[batch_index, key_index]` as a reshape, which keeps the batch sharded."""
     call = term.made_by("gather_nd")
-    coordinates = call and _coordinates(call, 0)
+    coordinates = call and coordinates_of(call, 0)
     if not (call and coordinates and 0 not in term.shape):
         return term
     sizes, axes = call["x"].shape, []
@@ -156,97 +227,3 @@ def _without_lookup(b: Builder, term: Tensor) -> Tensor:
     if axes != sorted(set(axes)):
         return term
     return b.reshape(call["x"], [n if axis in axes else 1 for axis, n in enumerate(term.shape)])
-
-
-def _padded(items: Sequence[int], rank: int, filler: int) -> tuple[int, ...]:
-    return (filler,) * (rank - len(items)) + tuple(items)
-
-
-def _affine(x: Tensor, depth: int = 0) -> _Affine | None:
-    """The elements of an integer tensor, if they are affine in their indices, or a boolean's."""
-    if x.producer is None or x.dtype not in _INDEX_TYPES or 0 in x.shape or depth > _DEEPEST:
-        return None
-    if x not in _affines:
-        _affines[x] = None
-        if found := _derived(x, x.producer.op, x.producer.arguments, depth + 1):
-            steps = zip(_padded(found.steps, x.ndim, 0), x.shape)
-            found = _Affine(found.start, tuple([step * (size > 1) for step, size in steps]))
-            if x.dtype == "bool":
-                _affines[x] = None if any(found.steps) else found._replace(start=found.start != 0)
-            elif found.lies_in(x.shape, -(2**31), 2**31 - 1):
-                _affines[x] = found
-    return _affines[x]
-
-
-def _derived(x: Tensor, op: str, call: Mapping[str, Any], depth: int) -> _Affine | None:
-    def of(name: str) -> _Affine | None:
-        return _affine(call[name], depth)
-
-    def are_integers(*names: str) -> bool:
-        return all(isinstance(call[name], int) for name in names)
-
-    match op:
-        case "full" | "full_like" if are_integers("value"):
-            return _Affine(call["value"], ())
-        case "arange" if are_integers("start", "step"):
-            return _Affine(call["start"], (call["step"],))
-        case "cast" | "expand":
-            return of("x")
-        case "unsqueeze" | "reshape" if a := of("x"):
-            return _regrouped(a, call["x"].shape, x.shape)
-        case "scale" if are_integers("scale", "bias") and call["bias_after_scale"]:
-            return (a := of("x")) and _Affine(call["bias"], ()).plus(a, call["scale"])
-        case "add" | "subtract" if (a := of("x")) and (other := of("y")):
-            return a.plus(other, 1 if op == "add" else -1)
-        case "equal" | "not_equal" if (a := of("x")) and (other := of("y")):
-            start, steps = a.plus(other, -1)
-            return None if any(steps) else _Affine((start == 0) == (op == "equal"), ())
-        case "cumsum" if (a := of("x")) and not a.start and not any(a.steps):
-            return _Affine(0, ())
-        case "slice" if (a := of("input")) and min(call["starts"]) >= 0:
-            skipped = sum(a.steps[axis] * at for axis, at in zip(call["axes"], call["starts"]))
-            left = [s for axis, s in enumerate(a.steps) if axis not in call["decrease_axis"]]
-            return _Affine(a.start + skipped, tuple(left))
-        case "concat":
-            return _joined(call["x"], x.axis(call["axis"]), depth)
-        case "gather_nd" if (a := of("x")) and (coordinates := _coordinates(call, depth)):
-            pairs = zip(coordinates, a.steps)
-            return reduce(lambda total, pair: total.plus(*pair), pairs, _Affine(a.start, ()))
-    return None
-
-
-def _regrouped(values: _Affine, old: Sequence[int], new: Sequence[int]) -> _Affine | None:
-    """After axes of size 1 come and go."""
-    if [size for size in old if size > 1] != [size for size in new if size > 1]:
-        return None
-    steps = (step for step, size in zip(values.steps, old) if size > 1)
-    return _Affine(values.start, tuple([next(steps) if size > 1 else 0 for size in new]))
-
-
-def _joined(parts: Sequence[Tensor], axis: int, depth: int) -> _Affine | None:
-    values = [found for part in parts if (found := _affine(part, depth))]
-    if len(values) != len(parts) or len(parts) < 2:
-        return None
-    first, offset = values[0], 0
-    step = first.steps[axis] if parts[0].shape[axis] > 1 else values[1].start - first.start
-    steps = (*first.steps[:axis], step, *first.steps[axis + 1 :])
-    for part, found in zip(parts, values):
-        own = tuple([each * (size > 1) for each, size in zip(steps, part.shape)])
-        if found != (first.start + step * offset, own):
-            return None
-        offset += part.shape[axis]
-    return _Affine(first.start, steps)
-
-
-def _coordinates(gather: Mapping[str, Any], depth: int) -> list[_Affine] | None:
-    """Those of each element that a `gather_nd` takes, if they are affine and none is negative."""
-    index, sizes = gather["index"], gather["x"].shape
-    stack = index.made_by("stack")
-    if not stack or index.axis(stack["axis"]) != index.ndim - 1 or len(stack["x"]) != len(sizes):
-        return None
-    found = [
-        values
-        for part, size in zip(stack["x"], sizes)
-        if (values := _affine(part, depth)) and values.lies_in(part.shape, 0, size - 1)
-    ]
-    return found if len(found) == len(sizes) else None

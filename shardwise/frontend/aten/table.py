@@ -231,6 +231,7 @@ TABLE |= {
     "shardwise.grouped_matmul.default": experts.grouped_matmul,
     "transformers.grouped_mm_fallback.default": experts.by_offsets,
 }
+TABLE["shardwise.attention.default"] = attention.attention
 TABLE["torch_attn._varlen_attn.default"] = attention.variable_length
 
 # Ops that only check something, and so are dropped.

@@ -30,7 +30,7 @@ def _per_query_head(x: Array, q: Array) -> Array:
 
 def _indices(starts: Sequence[int], count: int) -> Array:
     """Those of a shard that is made of equal pieces."""
-    return (np.array(starts)[:, None] + np.arange(count // len(starts))).ravel()
+    return np.ravel(np.add.outer(starts, np.arange(count // len(starts))))
 
 
 def _reads(
@@ -58,14 +58,16 @@ class _Attention(NamedTuple):
     reads: Array  # [query heads, key heads]
     scale: float = 0.0
     kept: Array | float = 1.0  # what dropout multiplies the probabilities by
+    softcap: float = 0.0
+    sinks: Array | float = -np.inf  # [heads, 1, 1]
 
     def forward(self) -> tuple[Array, Array, Array]:
         """The output, the probabilities, and the logarithm of what they were divided by."""
         scores = self._scores()
-        top = scores.max(-1, keepdims=True, initial=-np.inf)
+        top = np.maximum(scores.max(-1, keepdims=True, initial=-np.inf), self.sinks)
         top[top == -np.inf] = 0
         weights = np.exp(scores - top)
-        total = np.maximum(weights.sum(-1, keepdims=True), 1)
+        total = np.maximum(weights.sum(-1, keepdims=True) + np.exp(self.sinks - top), 1)
         probabilities = weights / total
         out = (probabilities * self.kept) @ self._per_query_head(self.v)
         return out, probabilities, (top + np.log(total))[..., 0]
@@ -76,9 +78,11 @@ class _Attention(NamedTuple):
         probabilities = np.exp(self._scores() - lse[..., None])
         weights_grad = grad @ self._per_query_head(v).swapaxes(2, 3) * self.kept
         scores_grad = probabilities * (weights_grad - (grad * out).sum(-1, keepdims=True))
+        slopes = 1 - (self._products() / self.softcap) ** 2 if self.softcap else 1
+        products_grad = scores_grad * slopes * self._scale()
         return (
-            scores_grad @ self._per_query_head(k) * self._scale(),
-            self._per_key_head(scores_grad.swapaxes(2, 3) @ q * self._scale()),
+            products_grad @ self._per_query_head(k),
+            self._per_key_head(products_grad.swapaxes(2, 3) @ q),
             self._per_key_head((probabilities * self.kept).swapaxes(2, 3) @ grad),
             scores_grad,
         )
@@ -92,8 +96,12 @@ class _Attention(NamedTuple):
     def _scale(self) -> float:
         return self.scale or 1 / math.sqrt(max(self.q.shape[3], 1))
 
+    def _products(self) -> Array:
+        raw: Array = self.q @ self._per_query_head(self.k).swapaxes(2, 3) * self._scale()
+        return self.softcap * np.tanh(raw / self.softcap) if self.softcap else raw
+
     def _scores(self) -> Array:
-        scores: Array = self.q @ self._per_query_head(self.k).swapaxes(2, 3) * self._scale()
+        scores = self._products()
         if self.mask is not None:
             scores += np.where(self.mask, 0, -np.inf) if self.mask.dtype == bool else self.mask
         return np.where(self.in_band, scores, -np.inf)
@@ -121,13 +129,47 @@ def _heads_first(
     first_query: int,
     noise: Array | None,
     query_starts: Sequence[int] = (0,),
+    q_segments: Array | None = None,
+    k_segments: Array | None = None,
+    sinks: Array | None = None,
+    softcap: float = 0.0,
     **heads: Any,
 ) -> _Attention:
     band = _band(first_query + _indices(query_starts, q.shape[2]), k.shape[2], causal, window)
-    return _Attention(q, k, v, attn_mask, band, _reads(q, k, **heads), scale, _kept(dropout, noise))
+    if q_segments is not None and k_segments is not None:
+        band = band & (q_segments[:, None, :, None] == k_segments[:, None, None])
+    options = (
+        scale,
+        _kept(dropout, noise),
+        softcap,
+        -np.inf if sinks is None else sinks[:, None, None],
+    )
+    return _Attention(q, k, v, attn_mask, band, _reads(q, k, **heads), *options)
 
 
-@variant("located", "scaled_dot_product_attention")
+@variant("located", "scaled_dot_product_attention", "general_attention")
+@reference(
+    "general_attention",
+    samples=[
+        sample((2, 4, 6, 2), (2, 2, 6, 2), (2, 2, 6, 2), None, (2, 6), (2, 6), None, True),
+        sample((2, 8, 4, 2), (2, 2, 4, 2), (2, 2, 4, 3), None, None, None, (8,), True, window=2),
+        sample(
+            (3, 2, 4, 2), (3, 2, 3, 2), (3, 2, 3, 2), (3, 1, 1, 3), None, None, None, softcap=0.7
+        ),
+        sample(
+            (2, 2, 4, 2),
+            (2, 1, 5, 2),
+            (2, 1, 5, 2),
+            None,
+            (1, 4),
+            (2, 5),
+            (2,),
+            dropout=0.25,
+            softcap=2.0,
+        ),
+    ],
+    values=dict.fromkeys(["q_segments", "k_segments"], indices(lambda call: 2)),
+)
 @reference(
     "scaled_dot_product_attention",
     samples=[
@@ -161,6 +203,17 @@ def scaled_dot_product_attention_grad(
     if attn_mask.dtype == bool:
         return *gradients, np.zeros_like(attn_mask)
     return *gradients, sum_to(scores_grad, attn_mask.shape)
+
+
+@variant("located", "general_attention_grad")
+@reference("general_attention_grad")
+def general_attention_grad(noise: Array | None, **call: Any) -> tuple[Array | None, ...]:
+    grads, sinks = scaled_dot_product_attention_grad(noise=noise, **call), call["sinks"]
+    if sinks is None:
+        return *grads, None
+    shares = np.exp(sinks[:, None] - call["softmax_lse"])
+    each = -shares * (call["out_grad"] * call["out"]).sum(-1)
+    return *grads, sum_to(each.sum((0, 2)), sinks.shape)
 
 
 def _packed(

@@ -1,8 +1,8 @@
 """Attention. What PyTorch's fused kernels cannot do in one call is done in blocks of queries."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import accumulate, groupby, pairwise
-from math import inf
+from math import inf, prod
 from typing import Any, NamedTuple
 
 import torch
@@ -12,7 +12,7 @@ from torch.nn import functional
 from shardwise.torch.kernels.noise import Noise
 from shardwise.torch.kernels.table import DRAW_IN_BLOCKS, check_indices, kernel
 
-_BLOCK_ELEMENTS = 2**24  # of one block's mask, or with dropout its scores
+_BLOCK_ELEMENTS = 2**24  # of one block's mask, or of its scores if they are written out
 _ALL = slice(None)
 
 
@@ -23,70 +23,66 @@ class _Block(NamedTuple):
     keys: slice
     place: int  # the key at which the first query stands, counted from the first of `keys`
 
-    def indices(self, mask: Tensor | None) -> list[tuple[slice, ...]]:
-        """Into q, k, v and the mask, if there is one."""
-        found: list[tuple[slice, ...]] = [
-            (_ALL, _ALL, part) for part in (self.rows, self.keys, self.keys)
-        ]
-        if mask is not None:
-            pairs = zip((_ALL, _ALL, self.rows, self.keys)[4 - mask.ndim :], mask.shape)
-            found.append(tuple([_ALL if size == 1 else part for part, size in pairs]))
-        return found
+    def into(self, name: str, x: Tensor) -> tuple[slice, ...]:
+        """Into q, k, v, or a tensor that broadcasts to the scores."""
+        if name in ("q", "k", "v"):
+            return _ALL, _ALL, self.rows if name == "q" else self.keys
+        pairs = zip((_ALL, _ALL, self.rows, self.keys)[4 - x.ndim :], x.shape)
+        return tuple([_ALL if size == 1 else part for part, size in pairs])
 
 
 class _Attention(NamedTuple):
-    q: Tensor
-    k: Tensor
-    v: Tensor
-    attn_mask: Tensor | None
-    causal: bool
-    scale: float
-    dropout: float
-    window: int
-    noise: Tensor | Noise | None
+    # q, k and v, and those of attn_mask, q_segments, k_segments and sinks that there are
+    tensors: Mapping[str, Tensor]
     spans: Sequence[_Block]  # of neighbouring queries; those in none see nothing
     key_heads: Sequence[int] | None  # if not all: those that equal groups of query heads read
+    causal: bool
+    scale: float
+    window: int
+    dropout: float = 0.0
+    softcap: float = 0.0
+    noise: Tensor | Noise | None = None
 
     def forward(self) -> Tensor:
-        blocks = list(self._blocks())
-        if [block.rows for block in blocks] == [slice(0, self.q.shape[2])]:
-            return self._attend(blocks[0], *self._parts(blocks[0]))
-        out = self.q.new_zeros(*self.q.shape[:3], self.v.shape[3])
+        blocks, q = list(self._blocks()), self.tensors["q"]
+        if [block.rows for block in blocks] == [slice(0, q.shape[2])]:
+            return self._attend(blocks[0], self._parts(blocks[0]))
+        out = q.new_zeros(*q.shape[:3], self.tensors["v"].shape[3])
         for block in blocks:
-            out[:, :, block.rows] = self._attend(block, *self._parts(block))
+            out[:, :, block.rows] = self._attend(block, self._parts(block))
         return out
 
-    def backward(self, out_grad: Tensor, needed: Collection[str]) -> tuple[Tensor | None, ...]:
+    def backward(self, out_grad: Tensor, needed: Collection[str]) -> dict[str, Tensor]:
         """Run each block again, and differentiate it."""
         grads = {
-            at: torch.zeros_like(x, dtype=torch.promote_types(x.dtype, torch.float32))
-            for at, (name, x) in enumerate(zip(self._fields, self._inputs))
+            name: torch.zeros_like(x, dtype=torch.promote_types(x.dtype, torch.float32))
+            for name, x in self.tensors.items()
             if f"{name}_grad" in needed and x.is_floating_point()
         }
         for block in self._blocks() if grads else ():
-            parts = [x.detach() for x in self._parts(block)]
-            leaves = [parts[at].requires_grad_() for at in grads]
+            parts = {name: x.detach() for name, x in self._parts(block).items()}
+            leaves = [parts[name].requires_grad_() for name in grads]
             with torch.enable_grad():
-                out = self._attend(block, *parts)
+                out = self._attend(block, parts)
             terms = torch.autograd.grad(
                 out, leaves, out_grad[:, :, block.rows], materialize_grads=True
             )
-            for (at, grad), term in zip(grads.items(), terms):
-                grad[block.indices(self.attn_mask)[at]] += term
-        return tuple(map(grads.get, range(4)))
+            for (name, grad), term in zip(grads.items(), terms):
+                grad[block.into(name, grad)] += term
+        return grads
 
     @property
-    def _inputs(self) -> list[Tensor]:
-        return [x for x in (self.q, self.k, self.v, self.attn_mask) if x is not None]
+    def _is_written_out(self) -> bool:
+        return bool(self.dropout or self.softcap or "sinks" in self.tensors)
 
-    def _parts(self, block: _Block) -> list[Tensor]:
-        return [x[index] for x, index in zip(self._inputs, block.indices(self.attn_mask))]
+    def _parts(self, block: _Block) -> dict[str, Tensor]:
+        return {name: x[block.into(name, x)] for name, x in self.tensors.items()}
 
     def _blocks(self) -> Iterator[_Block]:
-        copies = self.q.shape[0] * (self.q.shape[1] if self.dropout else 1)
+        copies = prod(self.tensors["q"].shape[: 1 + self._is_written_out])
         for rows, keys, place in self.spans:
             count, length = rows.stop - rows.start, keys.stop - keys.start
-            is_fused = not self.dropout and self._needs_no_band(place, count, length)
+            is_fused = self._is_fused(place, count, length)
             step = count if is_fused else _BLOCK_ELEMENTS // max(copies * length, 1)
             for start in range(0, count, max(step, 1)):
                 stop = min(start + max(step, 1), count)
@@ -98,36 +94,63 @@ class _Attention(NamedTuple):
                         own, slice(keys.start + first, keys.start + last), place + start - first
                     )
 
-    def _needs_no_band(self, place: int, count: int, keys: int) -> bool:
-        """Whether the window hides nothing, and PyTorch's `is_causal` is ours."""
+    def _is_fused(self, place: int, count: int, keys: int) -> bool:
+        """Whether PyTorch's kernel needs no mask of ours: its `is_causal` says all."""
+        if self._is_written_out or "q_segments" in self.tensors:
+            return False
         if 0 < self.window < max(place + count, keys - place):
             return False
-        return not self.causal or (place == 0 and self.attn_mask is None)
+        return not self.causal or (place == 0 and "attn_mask" not in self.tensors)
 
-    def _attend(
-        self, block: _Block, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None
-    ) -> Tensor:
-        count, keys, causal = q.shape[2], k.shape[2], self.causal
+    def _attend(self, block: _Block, parts: Mapping[str, Tensor]) -> Tensor:
+        q, k, v, mask, causal = (
+            parts["q"],
+            parts["k"],
+            parts["v"],
+            parts.get("attn_mask"),
+            self.causal,
+        )
         if self.key_heads is not None:
             k, v = k[:, self.key_heads], v[:, self.key_heads]
-        if self.dropout or not self._needs_no_band(block.place, count, keys):
-            mask, causal = _both(mask, self._band(block.place, count, keys)), False
+        if not self._is_fused(block.place, q.shape[2], k.shape[2]):
+            mask, causal = _both(mask, self._seen(block.place, parts)), False
         if mask is not None and q.shape[1] != k.shape[1]:  # fused kernels take one or the other
             k, v = (x.repeat_interleave(q.shape[1] // k.shape[1], 1) for x in (k, v))
-        if self.dropout:
-            assert self.noise is not None and mask is not None
-            kept = self.noise[_ALL, _ALL, block.rows, block.keys] >= self.dropout
-            return _dropped(q, k, v, mask, self.scale, kept) / (1 - self.dropout or 1)
+        if mask is not None and self._is_written_out:
+            weights = self._weights(block, q, k, mask, parts.get("sinks"))
+            return (weights @ v.to(weights.dtype)).to(q.dtype)
         is_grouped = q.shape[1] != k.shape[1]
         return functional.scaled_dot_product_attention(
             q, k, v, mask, is_causal=causal, scale=self.scale or None, enable_gqa=is_grouped
         )
 
-    def _band(self, place: int, count: int, keys: int) -> Tensor:
-        band = torch.ones(count, keys, dtype=torch.bool, device=self.q.device)
+    def _seen(self, place: int, parts: Mapping[str, Tensor]) -> Tensor:
+        seen = parts["q"].new_ones(parts["q"].shape[2], parts["k"].shape[2], dtype=torch.bool)
         if self.window:
-            band = band.triu(place - self.window + 1).tril(place + self.window - 1)
-        return band.tril(place) if self.causal else band
+            seen = seen.triu(place - self.window + 1).tril(place + self.window - 1)
+        seen = seen.tril(place) if self.causal else seen
+        return (
+            seen & (parts["q_segments"] == parts["k_segments"]) if "q_segments" in parts else seen
+        )
+
+    def _weights(
+        self, block: _Block, q: Tensor, k: Tensor, mask: Tensor, sinks: Tensor | None
+    ) -> Tensor:
+        """As in fused kernels, they have at least 32 bits, and a query that sees nothing has 0."""
+        wide = torch.promote_types(q.dtype, torch.float32)
+        scores = q.to(wide) * (self.scale or max(q.shape[3], 1) ** -0.5) @ k.to(wide).mT
+        if self.softcap:
+            scores = self.softcap * (scores / self.softcap).tanh()
+        scores = scores.where(mask, -inf) if mask.dtype == torch.bool else scores + mask
+        if sinks is not None:
+            scores = torch.cat([scores, sinks.to(wide).expand(*scores.shape[:3], 1)], 3)
+        sees = (scores != -inf).any(-1, keepdim=True)
+        weights = scores.where(sees, 0).softmax(-1)[..., : k.shape[2]] * sees
+        if self.dropout:
+            assert self.noise is not None
+            kept = self.noise[_ALL, _ALL, block.rows, block.keys] >= self.dropout
+            weights = weights * kept / (1 - self.dropout or 1)
+        return weights
 
 
 def _both(mask: Tensor | None, band: Tensor) -> Tensor:
@@ -136,17 +159,17 @@ def _both(mask: Tensor | None, band: Tensor) -> Tensor:
     return mask & band if mask.dtype == torch.bool else mask.where(band, -inf)
 
 
-def _dropped(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, scale: float, kept: Tensor) -> Tensor:
-    """As in fused kernels, scores have at least 32 bits, and a query that sees nothing gives 0."""
-    wide = torch.promote_types(q.dtype, torch.float32)
-    scores = q.to(wide) * (scale or max(q.shape[3], 1) ** -0.5) @ k.to(wide).mT
-    scores = scores.where(mask, -inf) if mask.dtype == torch.bool else scores + mask
-    sees = (scores != -inf).any(-1, keepdim=True)
-    weights = scores.where(sees, 0).softmax(-1) * (kept & sees)
-    return (weights @ v.to(wide)).to(q.dtype)
+_BATCHED = "scaled_dot_product_attention", "general_attention"
+_BATCHED_GRADS = [f"{op}_grad" for op in _BATCHED]
+DRAW_IN_BLOCKS.update(_BATCHED, _BATCHED_GRADS)
 
-
-DRAW_IN_BLOCKS.update(["scaled_dot_product_attention", "scaled_dot_product_attention_grad"])
+# How each optional tensor lines up with the scores.
+_AS_SCORES: dict[str, Any] = {
+    "attn_mask": ...,
+    "q_segments": (_ALL, None, _ALL, None),
+    "k_segments": (_ALL, None, None),
+    "sinks": (_ALL, None, None),
+}
 
 
 def _pieces(starts: Sequence[int], count: int) -> list[range]:
@@ -176,20 +199,26 @@ def _batched(call: dict[str, Any]) -> _Attention:
         )
         for at, own in enumerate(_pieces(call.get("query_starts", (0,)), q.shape[2]))
     ]
-    given = {name: call[name] for name in _Attention._fields if name in call}
-    return _Attention(**given, spans=spans, key_heads=_key_heads(call, q.shape[1], k.shape[1]))
+    tensors = {
+        name: call[name][at] for name, at in _AS_SCORES.items() if call.get(name) is not None
+    }
+    tensors |= {name: call[name] for name in "qkv"}
+    options = {name: call[name] for name in _Attention._fields if name in call}
+    return _Attention(tensors, spans, _key_heads(call, q.shape[1], k.shape[1]), **options)
 
 
-@kernel("scaled_dot_product_attention")
-@kernel("scaled_dot_product_attention", variant="located")
+@kernel(*_BATCHED)
+@kernel(*_BATCHED, variant="located")
 def attention(**call: Any) -> Any:
     return _batched(call).forward(), None
 
 
-@kernel("scaled_dot_product_attention_grad")
-@kernel("scaled_dot_product_attention_grad", variant="located")
+@kernel(*_BATCHED_GRADS)
+@kernel(*_BATCHED_GRADS, variant="located")
 def attention_grad(out_grad: Tensor, needed: Collection[str], **call: Any) -> Any:
-    return _batched(call).backward(out_grad, needed)
+    grads = _batched(call).backward(out_grad, needed)
+    sinks_grad = grads["sinks"].flatten() if "sinks" in grads else None
+    return *map(grads.get, ("q", "k", "v", "attn_mask")), sinks_grad
 
 
 def _packed(call: dict[str, Any], k: Tensor, v: Tensor, key_bounds: list[int]) -> _Attention:
@@ -207,10 +236,8 @@ def _packed(call: dict[str, Any], k: Tensor, v: Tensor, key_bounds: list[int]) -
                 local = slice(rows.start + shift, rows.stop + shift)
                 spans.append(_Block(local, slice(first, last), last - first - (stop - rows.start)))
     heads = _key_heads(call, q.shape[1], k.shape[1])
-    q, k, v = map(_as_batch, (q, k, v))
-    return _Attention(
-        q, k, v, None, call["causal"], call["scale"], 0, call["window"], None, spans, heads
-    )
+    tensors = dict(zip("qkv", map(_as_batch, (q, k, v))))
+    return _Attention(tensors, spans, heads, call["causal"], call["scale"], call["window"])
 
 
 def _as_batch(x: Tensor) -> Tensor:
@@ -232,7 +259,7 @@ def packed_attention(k: Tensor, v: Tensor, cu_seqlens_k: Tensor, **call: Any) ->
 def packed_attention_grad(k: Tensor, v: Tensor, cu_seqlens_k: Tensor, **call: Any) -> Any:
     attention = _packed(call, k, v, cu_seqlens_k.tolist())
     grads = attention.backward(_as_batch(call["out_grad"]), call["needed"])
-    return tuple([None if grad is None else _as_tokens(grad) for grad in grads[:3]])
+    return tuple([_as_tokens(grads[name]) if name in grads else None for name in "qkv"])
 
 
 @kernel("paged_attention")

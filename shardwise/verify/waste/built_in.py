@@ -30,7 +30,7 @@ def _gathers_space(move: Move) -> bool:
 def _gathers_keys_or_width(move: Move) -> bool:
     if move.op.startswith(("packed", "paged")):  # all but the heads
         return move.name[0] in "kv" and bool(_gathered(move) - {move.given.ndim - 2})
-    keys = 2 if move.op.startswith("scaled_dot_product") else 1
+    keys = 2 if move.op.startswith(("scaled_dot_product", "general")) else 1
     return move.name in ("k", "v") and bool(_gathered(move) & {keys, 3})
 
 
@@ -123,7 +123,7 @@ accept_waste(
 )
 accept_waste(
     *_with_gradients("flash_attn", "flashmask_attention", "scaled_dot_product_attention"),
-    *("packed_attention", "packed_attention_grad", "paged_attention"),
+    *(*_with_gradients("general_attention", "packed_attention"), "paged_attention"),
     reason="Attention keeps the keys and each head's width whole, as fused kernels need them.",
     when=_gathers_keys_or_width,
 )
