@@ -94,7 +94,7 @@ def _is_our_op(eager: Eager, options: dict[str, Any]) -> bool:
         total = total if sinks is None else total.logaddexp(sinks[:, None, None])
         found = ((scores - total).exp() @ v.repeat_interleave(2, 1)).transpose(1, 2)
         # The margin is for code that computes in float32.
-        return found.shape == expected.shape and found.allclose(expected.double(), 1e-4, 1e-4)
+        return bool(found.shape == expected.shape and found.allclose(expected.double(), 1e-4, 1e-4))
 
 
 @cache

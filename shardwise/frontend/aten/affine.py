@@ -11,6 +11,13 @@ from shardwise.frontend.builder import Tensor
 
 INDEX_TYPES = ("int64", "int32", "bool")
 _DEEPEST = 64  # a tensor that is more calls from its `arange` is not looked into
+# Of `x OP y`: the sign s and the margin m with which it says s * (x - y) + m <= 0.
+ORDERS = {
+    "less_equal": (1, 0),
+    "less_than": (1, 1),
+    "greater_equal": (-1, 0),
+    "greater_than": (-1, 1),
+}
 
 
 class Affine(NamedTuple):
@@ -76,8 +83,15 @@ def _derived(x: Tensor, op: str, call: Mapping[str, Any], depth: int) -> Affine 
         case "equal" | "not_equal" if (a := of("x")) and (other := of("y")):
             start, steps = a.plus(other, -1)
             return None if any(steps) else Affine((start == 0) == (op == "equal"), ())
-        case "cumsum" if (a := of("x")) and not a.start and not any(a.steps):
-            return Affine(0, ())
+        case "multiply" if (a := of("x")) and (other := of("y")) and not any(other.steps):
+            return Affine(0, ()).plus(a, other.start)
+        case _ if op in ORDERS and (a := of("x")) and (other := of("y")):
+            sign, margin = ORDERS[op]
+            excess = Affine(margin, (0,) * x.ndim).plus(a.plus(other, -1), sign)
+            return Affine(1, ()) if excess.lies_in(x.shape, -(2**63), 0) else None
+        case "cumsum" if (a := of("x")) and not any(a.steps) and not call["reverse"]:
+            along = [a.start * (axis == x.axis(call["axis"])) for axis in range(x.ndim)]
+            return Affine(0 if call["exclusive"] else a.start, tuple(along))
         case "slice" if (a := of("input")) and min(call["starts"]) >= 0:
             skipped = sum(a.steps[axis] * at for axis, at in zip(call["axes"], call["starts"]))
             left = [s for axis, s in enumerate(a.steps) if axis not in call["decrease_axis"]]

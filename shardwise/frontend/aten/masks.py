@@ -11,17 +11,16 @@ from functools import partial, reduce
 from math import inf
 from typing import Any, NamedTuple
 
-from shardwise.frontend.aten.affine import INDEX_TYPES, Affine, affine, coordinates_of, padded
+from shardwise.frontend.aten.affine import (
+    INDEX_TYPES,
+    ORDERS,
+    Affine,
+    affine,
+    coordinates_of,
+    padded,
+)
 from shardwise.frontend.aten.elementwise import largest
 from shardwise.frontend.builder import Builder, Tensor
-
-# Of `x OP y`: the sign s and the margin m with which it says s * (x - y) + m <= 0.
-_ORDERS = {
-    "less_equal": (1, 0),
-    "less_than": (1, 1),
-    "greater_equal": (-1, 0),
-    "greater_than": (-1, 1),
-}
 
 
 class Mask(NamedTuple):
@@ -177,9 +176,9 @@ def _band(
             return Mask(None, diagonal) if op == "tril" else Mask(diagonal)
         if term.dtype != "bool" and filling == -inf:  # it is added, so the zeros are seen
             return Mask(diagonal + 1) if op == "tril" else Mask(None, diagonal - 1)
-    if op not in _ORDERS:
+    if op not in ORDERS:
         return None
-    sign, margin = _ORDERS[op]
+    sign, margin = ORDERS[op]
     less, more = (call["x"], call["y"])[::sign]
     distance = less.made_by("abs")
     x, y = values(distance["x"] if distance else less), values(more)
