@@ -117,6 +117,7 @@ def export(
     from shardwise.frontend.attention import attention_as_one_op
     from shardwise.frontend.eager import eager_semantics
     from shardwise.frontend.experts import experts_as_one_op
+    from shardwise.frontend.jetmoe import jetmoe_as_grouped_products
     from shardwise.frontend.recurrences import recurrences_as_one_op
 
     args = (args,) if isinstance(args, torch.Tensor) else tuple(args)
@@ -131,6 +132,7 @@ def export(
         with (
             eager_semantics(),
             experts_as_one_op(),
+            jetmoe_as_grouped_products(),
             recurrences_as_one_op(module),
             attention_as_one_op(),
             _no_logged_tracebacks(),

@@ -121,8 +121,8 @@ def text_config(config: Any) -> Any:
 def _built(model_class: Any, config: Any, dtype: Any) -> Any:
     try:
         return _with_shipped_kernels(model_class, config, dtype)
-    except (TypeError, KeyError):
-        if (complete := completed(config)) is None:
+    except (TypeError, KeyError, AssertionError) as error:
+        if (complete := completed(config, error)) is None:
             raise
     return _with_shipped_kernels(model_class, complete, dtype)
 
@@ -166,6 +166,8 @@ def example_inputs(
     batch = batch or DEFAULT_BATCH
     positions = getattr(text, "max_target_positions", None)
     positions = positions or getattr(text, "max_position_embeddings", None) or DEFAULT_SEQ
+    if config.model_type == "prophetnet":  # its last positions are for the tokens that it predicts
+        positions -= config.ngram
     tokens = (batch, seq or min(DEFAULT_SEQ, positions if positions > 0 else DEFAULT_SEQ))
 
     if kind == "input_ids":

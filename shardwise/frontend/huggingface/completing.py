@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import re
-import traceback
 from copy import deepcopy
 from typing import Any
 
 
-def completed(config: Any) -> Any | None:
+def completed(config: Any, error: Exception) -> Any | None:
     """A copy in which empty settings have the meaning that they have elsewhere in transformers.
 
     None if it has no such setting. No size is made up.
@@ -27,22 +25,19 @@ def completed(config: Any) -> Any | None:
         # The angles are no part of a plan.
         shared = {"rope_type": "default", "rope_theta": config.default_theta} | rope
         found["rope_parameters"] = rope | {kind: dict(shared) for kind in kinds}
+    if "is_decoder=True" in str(error):  # which the class of a causal model implies
+        found["is_decoder"] = True
     config.update(found)
     return config if found else None
 
 
 def advice(config: Any, error: BaseException) -> str:
-    """A sentence to append to a message, if the code that failed names a setting that is empty."""
-    while error.__cause__:
-        error = error.__cause__
-    frames = [each for each in traceback.extract_tb(error.__traceback__) if "modeling_" in each[0]]
-    if not frames or not isinstance(error, TypeError):
+    """A sentence to append to a message, if a count that is None may be the error's cause."""
+    counts = [key for key in vars(config) if key.startswith(("n_", "num_"))]
+    empty = [key for key in counts if _is_empty(config, key)]
+    if not empty or not isinstance(error.__cause__ or error, TypeError):
         return ""
-    with open(frames[-1].filename, encoding="utf-8") as file:
-        read = set(re.findall(r"config\.(\w+)", file.read()))
-    empty = [key for key in vars(config) if key in read and _is_empty(config, key)]
-    sizes = [key for key in empty if key.startswith(("n_", "num_")) or key.endswith("_dim")]
-    return f". The config leaves {', '.join(sizes)} empty; set what the model needs" * bool(sizes)
+    return f". The config leaves {', '.join(empty)} empty; set those that the model needs"
 
 
 def _is_empty(config: Any, key: str) -> bool:
