@@ -4,7 +4,7 @@ VENV ?= .venv
 
 RUN := $(VENV)/bin/python
 
-.PHONY: demo generate check test lint bench
+.PHONY: demo generate check test applied lint bench
 
 demo: generate
 	$(RUN) -m shardwise infer matmul "[64@dp,1024@tp]" "[1024@tp,4096]" --mesh dp=2,tp=4 --explain
@@ -18,6 +18,9 @@ check: $(VENV)/.has-generate
 test: $(VENV)/.has-dev
 	OMP_NUM_THREADS=1 $(RUN) -m pytest -q --numprocesses=auto --maxprocesses=8 --dist=loadgroup
 
+applied: $(VENV)/.has-dev
+	OMP_NUM_THREADS=1 $(RUN) -m tests.runtime.applied
+
 lint: $(VENV)/.has-dev
 	$(RUN) -m ruff check .
 	$(RUN) -m black --check --quiet --diff .
@@ -27,6 +30,7 @@ bench: $(VENV)/.has-bench
 	$(RUN) -m benchmarks.calls
 	$(RUN) benchmarks/plan.py --baseline 7feb0df
 	$(RUN) -m benchmarks.importing
+	$(RUN) -m benchmarks.applying
 
 $(RUN):
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("shardwise needs Python 3.11 or newer: make PYTHON=python3.11")'

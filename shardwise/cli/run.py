@@ -35,6 +35,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="use the model's safetensors, not random weights",
     )
     add(
+        "--engine",
+        type=str.lower,
+        choices=("traced", "dtensor"),
+        default="traced",
+        help="traced (the default) runs the plan step by step; dtensor runs it by apply_plan, with "
+        "FSDP2 and DTensor, whose collectives are listed beside the plan's and may differ",
+    )
+    add(
         "--timeout",
         type=_seconds,
         default=600,
@@ -71,9 +79,11 @@ def run(options: argparse.Namespace) -> int:
             print(f"shardwise run: error: {printable(str(failure))}", file=sys.stderr)
             return 1
         step = "training step" if options.train else "forward pass"
-        lines = [f"{trial.name}, {step} {where}", "", *_values(trial), "", *_collectives(trial)]
+        is_exact = options.engine == "traced"
+        lines = [f"{trial.name}, {step} {where}", "", *_values(trial), ""]
+        lines += _collectives(trial, is_exact)
         show("\n" * (number > 0) + "\n".join(map(printable, lines)))
-        if not (trial.values_match and trial.collectives_match):
+        if not (trial.values_match and (trial.collectives_match or not is_exact)):
             status = 1
     return status
 
@@ -97,8 +107,9 @@ def _values(trial: Trial) -> Iterator[str]:
         yield f"  {compared:4} {noun:10} {worst if error else 'equal'}"
 
 
-def _collectives(trial: Trial) -> Iterator[str]:
-    yield f"Collectives {'match' if trial.collectives_match else 'DIFFER from'} the plan's"
+def _collectives(trial: Trial, is_exact: bool) -> Iterator[str]:
+    verdict = "match" if trial.collectives_match else "DIFFER from"
+    yield f"Collectives {verdict if is_exact else 'of FSDP2 and DTensor, beside'} the plan's"
     sides = trial.predicted, trial.observed
     rows = [("", "", "", "predicted", "bytes", "observed", "bytes")]
     for key in dict.fromkeys(transfer[:3] for side in sides for transfer in side):
@@ -110,7 +121,7 @@ def _collectives(trial: Trial) -> Iterator[str]:
         yield "  The experts' bytes are means over the ranks."
         yield f"  Routing had an imbalance of up to {trial.imbalance:.2f}."
     for number, (predicted, observed) in enumerate(zip_longest(*sides)):
-        if predicted != observed:
+        if is_exact and predicted != observed:
             yield f"  Collective {number} should be {_text(predicted)}, but is {_text(observed)}."
             break
 

@@ -31,7 +31,7 @@ def agree(
     """The first rank's seed. All ranks must have one plan, and equal plain tensors."""
     if communicator.mesh.size == 1:
         return seed
-    checksums = {name: _checksum(x) for name, x in tensors.items() if not isinstance(x, DTensor)}
+    checksums = {name: checksum(x) for name, x in tensors.items() if not isinstance(x, DTensor)}
     digests, sums, seeds = zip(*communicator.compare([planned.digest, mixed(checksums), seed]))
     ranks = communicator.mesh.device_ids
     if _FAILED in digests:
@@ -64,6 +64,6 @@ def _first_other(values: tuple[int, ...]) -> int:
     return next((at for at, value in enumerate(values) if value != values[0]), 0)
 
 
-def _checksum(tensor: Tensor) -> int:
+def checksum(tensor: Tensor) -> int:
     flat = tensor.detach().resolve_conj().resolve_neg().cpu().flatten()
     return crc32(flat.clone(memory_format=torch.contiguous_format).view(torch.uint8).numpy())

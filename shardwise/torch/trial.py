@@ -56,6 +56,11 @@ def run_trial(setup: Setup, mesh: Mesh, timeout: float) -> Trial:
             f"the mesh {mesh} needs {mesh.size} processes, but at most {_MAX_PROCESSES} are "
             "started on one machine; use a smaller mesh"
         )
+    if setup.engine == "dtensor" and not setup.is_module:
+        raise ShardingError(
+            f"{setup.model}: --engine dtensor runs a model's own Python, which only a Hugging Face "
+            "model has here; leave --engine out, or call shardwise.torch.apply_plan on the module"
+        )
     start = partial(launch, timeout=timeout, preload=setup.imports())
     step = start(partial(run_in_parallel, setup, mesh), mesh.size)[0]
     assert step is not None

@@ -16,8 +16,8 @@ from shardwise.engine import Registry
 from shardwise.errors import ShardingError
 from shardwise.exchange.dtensor import spec_of, to_mesh
 from shardwise.frontend import huggingface
-from shardwise.frontend.loading import layout_for, load_model, model_kind
-from shardwise.frontend.modules import summary
+from shardwise.frontend.loading import layout_for, load_layout, load_model, model_kind
+from shardwise.frontend.modules import from_module, summary
 from shardwise.mesh import Mesh
 from shardwise.plan import Plan, Value, make_plan
 from shardwise.spec import TensorSpec
@@ -26,6 +26,7 @@ from shardwise.torch.communicator import Communicator
 from shardwise.torch.executor import Executor
 from shardwise.torch.module import parallelize
 from shardwise.torch.observing import observe
+from shardwise.torch.trial_eager import applied
 from shardwise.torch.trial_trips import trips_of
 
 __all__: list[str] = []
@@ -43,6 +44,7 @@ class Setup(NamedTuple):
     pretrained: bool = False
     registry: Registry | None = None
     modules: Sequence[str] = ()  # those that define the model's operators
+    engine: str = "traced"  # or "dtensor", for `apply_plan`
 
     @property
     def is_module(self) -> bool:
@@ -96,7 +98,7 @@ def run_in_parallel(setup: Setup, mesh: Mesh) -> Observation | None:
     if (plan := subject.plan) is None:
         return None
     predicted = [Transfer(c.phase, c.kind, c.mesh_axes, c.bytes) for c in plan.collectives]
-    trips = trips_of(plan, received)
+    trips = trips_of(plan, received) if setup.engine == "traced" else []
     for at, expected, mean, _ in trips:
         predicted[at] = predicted[at]._replace(bytes=expected)
         observed[at] = observed[at]._replace(bytes=mean)
@@ -153,20 +155,27 @@ def _module(setup: Setup, communicator: Communicator | None) -> _Subject:
     model = model or huggingface.build_model(config, dtype=setup.dtype)
     _turn_dropout_off(model.train(setup.train))
     inputs = huggingface.example_inputs(model, batch=setup.batch, seq=setup.seq, labels=setup.train)
-    if communicator:
-        model = parallelize(
+    run, plan = model, None
+    if communicator and setup.engine == "dtensor":
+        graph = from_module(model, (), inputs, registry=setup.registry)
+        plans = huggingface.tensor_parallel_plan(model), huggingface.expert_parallel_plan(model)
+        layout = load_layout(setup.layout, *plans)
+        plan = make_plan(graph, communicator.mesh, layout, train=setup.train)
+        run = applied(model, plan, communicator)
+    elif communicator:
+        run = model = parallelize(
             model, inputs, communicator.device_mesh, setup.layout, registry=setup.registry
         )
+        plan = model.plan
     state = dict(model.named_parameters()), dict(model.named_buffers())
-    forward = partial(_call, model, inputs, setup)
-    return _Subject(forward, *state, model.plan if communicator else None)
+    return _Subject(partial(_call, run, model.config, inputs, setup), *state, plan)
 
 
-def _call(model: Any, inputs: Mapping[str, Tensor], setup: Setup) -> Any:
+def _call(model: Any, config: Any, inputs: Mapping[str, Tensor], setup: Setup) -> Any:
     try:
         return model(**inputs)
     except IndexError:  # not checked before, as only learned positions have an end
-        positions = getattr(huggingface.text_config(model.config), "max_position_embeddings", None)
+        positions = getattr(huggingface.text_config(config), "max_position_embeddings", None)
         if positions and setup.seq and setup.seq > positions:
             raise ShardingError(
                 f"{setup.model}: it has {positions} positions, so seq cannot be {setup.seq}; "

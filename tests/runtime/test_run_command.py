@@ -41,6 +41,20 @@ def test_a_hugging_face_model(tmp_path, capsys):
     assert "it has 4 positions, so seq cannot be 5" in capsys.readouterr().err
 
 
+def test_the_dtensor_engine(mlp, tmp_path, capsys):
+    pytest.importorskip("transformers")
+    config = {"model_type": "gpt2", "n_embd": 8, "n_head": 2, "n_layer": 1, "vocab_size": 11}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    options = ["--mesh=dp=2", "--engine=dtensor"]
+    assert (
+        main(["run", str(tmp_path), *options, "--layout=fully-sharded", "--train", "--seq=4"]) == 0
+    )
+    shown = capsys.readouterr().out
+    assert "Values match" in shown and "16 gradients" in shown and "beside the plan's" in shown
+    assert main([*mlp, *options]) == 2
+    assert "runs a model's own Python" in capsys.readouterr().err
+
+
 def test_a_saved_graph(mlp, capsys):
     assert main([*mlp, "--mesh=tp=2", "--train"]) == 0
     rows = [line.split() for line in capsys.readouterr().out.splitlines()]
