@@ -261,8 +261,8 @@ def _gathered_experts(
         is_stacked = value.role == "parameter" and name in annotated and spec.ndim == 3
         if is_stacked and "ep" in spec.dims[0] and "ep" not in used.axes:
             message = (
-                f"{name} is gathered over ep, and no tokens travel: its module does not compute "
-                "what the op `experts` does, so ep only shards its storage"
+                f"{name} is gathered over ep, and no tokens travel: its module was not imported "
+                "as the op `experts`, so ep only shards its storage"
             )
             yield PlanWarning("gathered_experts", message, value.module, name, used.bytes)
 

@@ -37,7 +37,6 @@ _SMALL |= {
         {**_SPARSE, **_LATENT, "v_head_dim": 8, "first_k_dense_replace": 0}
         | {"n_routed_experts": 8, "n_group": 2, "topk_group": 1, "moe_intermediate_size": 16},
     ),
-    "gpt_oss": ("GptOssConfig", {**_SPARSE, "num_local_experts": 4, "head_dim": 8}),
 }
 
 

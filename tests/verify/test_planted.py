@@ -156,6 +156,16 @@ def all_reduce_left_unlisted(right, *_, **__):
     return right._replace(variant=right.variant._replace(all_reduces=right.variant.all_reduces[:1]))
 
 
+@planted("experts")
+def combine_left_unlisted(right, *_):
+    return right._replace(variant=right.variant._replace(all_to_alls=right.variant.all_to_alls[:1]))
+
+
+@planted("grouped_matmul")
+def groups_not_shifted(right, *_):
+    return right._replace(local=None)
+
+
 @planted("batch_norm")
 def scale_not_sliced(right, *_, **__):
     return right._replace(inputs=dict([next(iter(right.inputs.items()))]), sliced=())
