@@ -43,6 +43,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "FSDP2 and DTensor, whose collectives are listed beside the plan's and may differ",
     )
     add(
+        "--recompute",
+        type=str.lower,
+        choices=("none", "full"),
+        default="none",
+        help="full runs each layer again in the backward phase",
+    )
+    add(
         "--timeout",
         type=_seconds,
         default=600,
@@ -57,6 +64,8 @@ def run(options: argparse.Namespace) -> int:
         raise ShardingError("give a mesh, as in --mesh dp=2,tp=2")
     if not 1 <= options.timeout <= 1e6:
         raise ShardingError(f"--timeout is {options.timeout}; give 1 to a million seconds")
+    if options.recompute != "none" and not options.train:
+        raise ShardingError("only training recomputes; add --train, or leave --recompute out")
     layouts = layout_names_of(options)
     for layout in layouts:
         if layout != HF_LAYOUT:

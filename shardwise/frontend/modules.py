@@ -13,6 +13,7 @@ from shardwise.frontend.lowering import UPDATE, lower
 from shardwise.frontend.program import Program
 from shardwise.graph.graph import Graph
 from shardwise.graph.own_ops import RegistryLike
+from shardwise.plan.recomputation import CHECKPOINTS
 
 
 class Imported:
@@ -29,10 +30,13 @@ class Imported:
         registry: RegistryLike | None = None,
     ) -> None:
         """`program` replaces the one that is read from `exported`."""
+        from shardwise.frontend.checkpoints import regions_in
         from shardwise.frontend.exported import labels_of, read_exported
 
         self.exported = exported
         self.graph, self._names = lower(program or read_exported(exported), name, registry)
+        if regions := regions_in(exported, self.graph):
+            self.graph.metadata[CHECKPOINTS] = regions
         self._call_spec, self._signature = exported.call_spec, exported.graph_signature
         self._labels = labels_of(exported)
 

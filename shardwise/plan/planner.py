@@ -19,6 +19,7 @@ from shardwise.plan.plan import Plan
 from shardwise.plan.propagate.choice import Chooser
 from shardwise.plan.propagate.inner import checked_imbalance
 from shardwise.plan.propagate.propagation import Propagation
+from shardwise.plan.recomputation import recomputed, regions_of
 from shardwise.plan.schedule.backward import BackwardPhase
 from shardwise.plan.schedule.forward import forward_phase
 from shardwise.plan.schedule.fragment import Scheduled
@@ -44,16 +45,19 @@ def make_plan(
     links: Mapping[str, Link] | None = None,
     optimizer: str = "adamw",
     imbalance: float = 1.0,
+    recompute: str = "none",
 ) -> Plan:
     """Plan one step of a model: the forward phase and, with `train`, the backward phase.
 
     `links` gives the latency and bandwidth of any mesh axis, as for `reshard`.
     `optimizer` only decides how much state is counted.
     `imbalance` is how many times their even share of tokens the busiest device's experts get.
+    `recompute="full"` checkpoints each layer; the model's own checkpoints are always honoured.
     """
     _check_type(graph, Graph)
     training = TrainingGraph(graph, train=train, optimizer=optimizer)
-    return Planner(training, imbalance=imbalance).plan(mesh, layout, links=links)
+    planner = Planner(training, imbalance=imbalance)
+    return planner.plan(mesh, layout, links=links, recompute=recompute)
 
 
 class Planner:
@@ -77,17 +81,23 @@ class Planner:
     def evaluate(
         self, mesh: Mesh, layout: Layout | None = None, *, links: Mapping[str, Link] | None = None
     ) -> Evaluation:
-        """The figures of `plan`, in a time that does not grow with the number of equal layers."""
+        """The figures of `plan` before any recomputation, as quickly for many layers as for few."""
         _, _, runs = self._scheduled(mesh, layout, links)
         memory = Lifetimes(self.training.instances, runs).memory(with_timeline=False)
         return Evaluation(_totals(runs), memory)
 
     @collector_paused()
     def plan(
-        self, mesh: Mesh, layout: Layout | None = None, *, links: Mapping[str, Link] | None = None
+        self,
+        mesh: Mesh,
+        layout: Layout | None = None,
+        *,
+        links: Mapping[str, Link] | None = None,
+        recompute: str = "none",
     ) -> Plan:
         """Every step of every layer, with names, reasons and warnings."""
         training = self.training
+        regions = regions_of(training.graph, recompute)
         chooser, annotations, runs = self._scheduled(mesh, layout, links)
         lifetimes = Lifetimes(training.instances, runs)
         listing = Listing(training, chooser.answers, lifetimes)
@@ -117,7 +127,8 @@ class Planner:
             for value, sharding in zip(scheduled.forward.block.sources, scheduled.in_use)
         }
         moves, stated = listing.forward_moves, annotations.stated()
-        return replace(plan, warnings=warnings_of(plan, training, chooser, moves, in_use, stated))
+        warnings = warnings_of(plan, training, chooser, moves, in_use, stated)
+        return recomputed(replace(plan, warnings=warnings), regions)
 
     def _scheduled(
         self, mesh: Mesh, layout: Layout | None, links: Mapping[str, Link] | None

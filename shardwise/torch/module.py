@@ -24,6 +24,7 @@ from shardwise.torch import checkpoint, huggingface, optimizers, parts
 from shardwise.torch.communicator import Communicator
 from shardwise.torch.copying import plain_copy, sharded_copy
 from shardwise.torch.devices import device_mesh_for
+from shardwise.torch.planning import check_no_pipeline
 from shardwise.torch.runner import ORIGINALS, Runner
 from shardwise.torch.seeding import track_random_ops
 
@@ -81,6 +82,7 @@ def parallelize(
     *,
     links: Mapping[str, Link] | None = None,
     registry: RegistryLike | None = None,
+    recompute: str = "none",
 ) -> ParallelModule:
     """A copy of a module that holds only this rank's shards, and runs the plan when called.
 
@@ -89,6 +91,7 @@ def parallelize(
     example_inputs: a tensor, a tuple of arguments, or a dict of keyword arguments.
     layout:         a `Layout`, a layout file, the name of a shipped one, or "hf".
     registry:       a generated package's, whose ops shard the operators in their `torch_op`.
+    recompute:      "full" checkpoints each layer. The module's own checkpoints are always honoured.
     """
     for given, kinds in (module, [nn.Module]), (mesh, [DeviceMesh, Mesh]):
         if not isinstance(given, tuple(kinds)):
@@ -107,9 +110,8 @@ def parallelize(
     communicator = Communicator(
         mesh if isinstance(mesh, DeviceMesh) else device_mesh_for(mesh, module)
     )
-    runner = Runner(
-        type(module), communicator, _Planner(communicator.mesh, layout, links), registry
-    )
+    planner = _Planner(communicator.mesh, layout, links, recompute)
+    runner = Runner(type(module), communicator, planner, registry)
     plan = runner.plan_example(module, args, kwargs)
     parallel: ParallelModule = sharded_copy(module, plan, communicator)
     ORIGINALS.update({parameter: name for name, parameter in module.named_parameters()})
@@ -157,8 +159,10 @@ def _parallel_class(plain: type[nn.Module]) -> type:
 class _Planner:
     """Reads the layout when it is first needed, so that a failure reaches every rank."""
 
-    def __init__(self, mesh: Mesh, layout: LayoutLike, links: Mapping[str, Link] | None) -> None:
-        self._mesh, self._layout, self._links = mesh, layout, links
+    def __init__(
+        self, mesh: Mesh, layout: LayoutLike, links: Mapping[str, Link] | None, recompute: str
+    ) -> None:
+        self._mesh, self._layout, self._links, self._recompute = mesh, layout, links, recompute
 
     def __call__(self, module: nn.Module, graph: Graph, train: bool) -> Plan:
         if not isinstance(self._layout, Layout):
@@ -166,4 +170,12 @@ class _Planner:
             is_hf = name == HF_LAYOUT and hasattr(module, "tp_plan")
             plans = (tensor_parallel_plan(module), expert_parallel_plan(module)) if is_hf else ()
             self._layout = load_layout(name, *plans)
-        return make_plan(graph, self._mesh, self._layout, train=train, links=self._links)
+        check_no_pipeline(self._mesh, self._layout)
+        return make_plan(
+            graph,
+            self._mesh,
+            self._layout,
+            train=train,
+            links=self._links,
+            recompute=self._recompute,
+        )

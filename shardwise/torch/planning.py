@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from shardwise.cost.profile.profiler import named_axes
+from shardwise.cost.timeline import PIPELINE_AXIS
 from shardwise.errors import ShardingError
 from shardwise.exchange.dtensor import to_placements
 from shardwise.frontend.aten.table import functional_name
@@ -14,7 +16,8 @@ from shardwise.frontend.modules import Imported
 from shardwise.frontend.program import Program, all_calls
 from shardwise.graph.graph import Graph
 from shardwise.graph.own_ops import RegistryLike
-from shardwise.plan import Move, Plan
+from shardwise.mesh import Mesh
+from shardwise.plan import Layout, Move, Plan
 from shardwise.torch.communicator import Communicator
 from shardwise.torch.executor import Executor
 from shardwise.torch.seeding import mixed
@@ -90,6 +93,16 @@ def plan_call(
     }
     del imported.exported  # which is most of a trace's memory
     return Planned(imported, executor, mixed(described(plan)), guard, traced.effects, constants)
+
+
+def check_no_pipeline(mesh: Mesh, layout: Layout) -> None:
+    """Its stages would all run the whole model, and so save nothing."""
+    if (stages := mesh.axes.get(PIPELINE_AXIS, 1)) > 1 and PIPELINE_AXIS not in named_axes(layout):
+        raise ShardingError(
+            f"{PIPELINE_AXIS}={stages} is a pipeline, as the layout shards nothing on it, but here "
+            "every rank runs every layer; hand a pipeline to a trainer with `shardwise plan "
+            "--emit`, or give the axis another name to run copies along it"
+        )
 
 
 def state_names(plan: Plan) -> list[str]:

@@ -26,6 +26,7 @@ from shardwise.torch.communicator import Communicator
 from shardwise.torch.executor import Executor
 from shardwise.torch.module import parallelize
 from shardwise.torch.observing import observe
+from shardwise.torch.planning import check_no_pipeline
 from shardwise.torch.trial_eager import applied
 from shardwise.torch.trial_trips import trips_of
 
@@ -45,6 +46,7 @@ class Setup(NamedTuple):
     registry: Registry | None = None
     modules: Sequence[str] = ()  # those that define the model's operators
     engine: str = "traced"  # or "dtensor", for `apply_plan`
+    recompute: str = "none"
 
     @property
     def is_module(self) -> bool:
@@ -82,7 +84,7 @@ class _Subject(NamedTuple):
 def run_alone(setup: Setup) -> Tensors:
     """A module runs in plain PyTorch. A graph has no module, so it runs its one-device plan."""
     communicator = Communicator(to_mesh(Mesh(device=1)))
-    alone = setup._replace(layout=None)
+    alone = setup._replace(layout=None, recompute="none")
     _define_operators(setup)
     subject = _module(setup, None) if setup.is_module else _graph(alone, communicator)
     return _step(subject, setup.train, communicator)[0]
@@ -160,11 +162,18 @@ def _module(setup: Setup, communicator: Communicator | None) -> _Subject:
         graph = from_module(model, (), inputs, registry=setup.registry)
         plans = huggingface.tensor_parallel_plan(model), huggingface.expert_parallel_plan(model)
         layout = load_layout(setup.layout, *plans)
-        plan = make_plan(graph, communicator.mesh, layout, train=setup.train)
+        plan = make_plan(
+            graph, communicator.mesh, layout, train=setup.train, recompute=setup.recompute
+        )
         run = applied(model, plan, communicator)
     elif communicator:
         run = model = parallelize(
-            model, inputs, communicator.device_mesh, setup.layout, registry=setup.registry
+            model,
+            inputs,
+            communicator.device_mesh,
+            setup.layout,
+            registry=setup.registry,
+            recompute=setup.recompute,
         )
         plan = model.plan
     state = dict(model.named_parameters()), dict(model.named_buffers())
@@ -219,7 +228,8 @@ def _graph(setup: Setup, communicator: Communicator) -> _Subject:
         setup.model, batch=setup.batch, seq=setup.seq, dtype=setup.dtype, registry=setup.registry
     )
     layout = layout_for(graph, setup.layout)
-    plan = make_plan(graph, communicator.mesh, layout, train=setup.train)
+    check_no_pipeline(communicator.mesh, layout)
+    plan = make_plan(graph, communicator.mesh, layout, train=setup.train, recompute=setup.recompute)
     given = [value for value in graph.values.values() if value.role != "activation"]
     _check_memory(setup, (prod(value.shape) * dtypes.itemsize(value.dtype) for value in given))
     torch.manual_seed(0)

@@ -51,10 +51,22 @@ def test_values_and_gradients_are_pytorchs(function):
     assert_agrees(Block(function), example())
 
 
-def test_a_reentrant_checkpoint_has_gradients_and_saves_no_memory():
-    block = Block(lambda self, linear, x: checkpoint(linear, x, use_reentrant=True))
-    with pytest.warns(UserWarning, match="saves no memory"):
-        assert "weight" in assert_agrees(block, example()).gradients
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_a_checkpoint_has_gradients_and_is_a_region_of_the_graph(is_reentrant):
+    def twice(self, linear, x):
+        def inner(x):
+            with torch.no_grad():
+                scale = x.exp()
+            return checkpoint(linear, x, use_reentrant=is_reentrant) * scale
+
+        x = checkpoint(inner, x.sin(), use_reentrant=is_reentrant)
+        return checkpoint(torch.tanh, x, use_reentrant=is_reentrant).cos()
+
+    assert "weight" in assert_agrees(Block(twice), example()).gradients
+    graph = from_module(Block(twice), example())
+    ops = {node.name: node.op for node in graph.nodes}
+    outer, last = ({ops[name] for name in names} for names in graph.metadata["checkpoints"])
+    assert {"exp", "multiply"} < outer and "sin" not in outer and last == {"tanh"}
 
 
 def test_tracing_leaves_pytorch_as_it_was():

@@ -275,24 +275,6 @@ def test_hooks_on_parameters_run():
     assert_same_step(parallel, plain)
 
 
-class Checkpointed(nn.Linear):
-    def __init__(self, is_reentrant):
-        super().__init__(6, 6)
-        self.is_reentrant = is_reentrant
-
-    def forward(self, x):
-        return checkpoint(super().forward, x, use_reentrant=self.is_reentrant).tanh()
-
-
-@pytest.mark.parametrize("is_reentrant", [False, True])
-@on_two_ranks
-def test_a_checkpoint_inside_gives_gradients_and_warns(is_reentrant):
-    with pytest.warns(UserWarning, match="saves no memory"):
-        assert_same_steps(Checkpointed(is_reentrant))
-        plain, x = Checkpointed(is_reentrant), torch.ones(2, 6, requires_grad=True)
-        assert_same_step(parallelize(plain, x, DP, "fully-sharded"), plain, x)
-
-
 @pytest.mark.parametrize("is_reentrant", [False, True])
 @on_two_ranks
 def test_a_checkpoint_outside_draws_one_mask_twice(is_reentrant):

@@ -61,8 +61,8 @@ def test_hidden_states_with_gradient_checkpointing():
     plain, next_batch = build("llama", layers=1)
     plain.gradient_checkpointing_enable()
     inputs = next_batch() | {"output_hidden_states": True, "use_cache": False}
-    with pytest.warns(UserWarning, match="saves no memory"):
-        parallel = parallelize(plain, inputs, TP, "tensor-parallel")
+    parallel = parallelize(plain, inputs, TP, "tensor-parallel")
+    assert any(name.endswith("#again") for name in parallel.plan.specs)
     for _ in range(2):
         outputs = [module(**inputs) for module in (parallel, plain)]
         assert_close(*[enumerate(output.hidden_states) for output in outputs])

@@ -8,6 +8,7 @@ from shardwise.graph.training import OPTIMIZER_STATES
 from shardwise.plan.allocations import Allocation, allocations_of
 from shardwise.plan.kv_cache import cache_bytes, own_tokens
 from shardwise.plan.plan import Plan
+from shardwise.plan.recomputation import recomputation_of
 from shardwise.plan.specs import local_bytes
 from shardwise.plan.units import size_text
 
@@ -69,7 +70,10 @@ class Footprint:
     def settings(self) -> str:
         if not self.plan.train:
             return cache_text(self.tokens)
-        return f"Precision {self._dtypes} with no master weights, recomputation none, trainer none"
+        again = recomputation_of(self.plan).replace("checkpoints", "the model's own")
+        return (
+            f"Precision {self._dtypes} with no master weights, recomputation {again}, trainer none"
+        )
 
     @property
     def mixed(self) -> Mixed | None:

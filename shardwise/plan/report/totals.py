@@ -137,7 +137,7 @@ def link_notes(plan: Plan) -> list[str]:
     """Axes that leave a node, but are timed at a rate that only the links inside one have."""
     notes, span = [], 1
     used = {axis for collective in plan.collectives for axis in collective.mesh_axes}
-    for axis, size in reversed(plan.mesh.axes.items()):
+    for axis, size in list(plan.mesh.axes.items())[::-1]:
         span, rate = span * size, plan.links.get(axis, Link()).bandwidth
         if axis in used and span > _USUAL_NODE and rate > Link().bandwidth:
             notes.append(

@@ -1,6 +1,7 @@
 """Shards a module in place, as its plan says."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import wraps
 from typing import TypeVar
 
@@ -11,6 +12,7 @@ from torch.distributed.tensor import DTensor
 from shardwise.cost import Job
 from shardwise.errors import ShardingError
 from shardwise.plan import Plan
+from shardwise.plan.recomputation import recomputation_of
 from shardwise.targets.dtensor import register
 from shardwise.torch import checkpoint, optimizers
 from shardwise.torch.communicator import Communicator
@@ -43,6 +45,8 @@ def apply_plan(
     """
     job = Job() if job is None else job
     refusals.check_arguments(module, plan, device_mesh, job)
+    if job.recompute == "none" and recomputation_of(plan) == "full":
+        job = replace(job, recompute="full")
     communicator = Communicator(device_mesh)
     refusals.check_mesh(plan, communicator.mesh)
     refusals.check_module(module, plan)

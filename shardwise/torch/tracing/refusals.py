@@ -10,7 +10,6 @@ from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 
 from shardwise.errors import ShardingError
-from shardwise.frontend.eager import warn_of_checkpoint
 from shardwise.torch.tracing.state import is_library
 
 __all__: list[str] = []
@@ -99,10 +98,7 @@ def _refuse_cond(*args: object, **kwargs: object) -> NoReturn:
 
 def _enter_hooks(self: Any) -> None:
     """A plan decides by itself what is saved for the backward pass."""
-    origin = getattr(self.pack_hook, "__module__", "torch")
-    if origin == "torch.utils.checkpoint":
-        warn_of_checkpoint()
-    elif not is_library(origin):
+    if not is_library(getattr(self.pack_hook, "__module__", "torch")):
         raise ShardingError(
             "it uses saved_tensors_hooks, which would not see what the plan saves; put them "
             "around the call of the parallel module"
