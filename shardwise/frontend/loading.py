@@ -6,7 +6,7 @@ import json
 import re
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
-from math import lcm
+from math import lcm, prod
 from os import PathLike, fspath
 from pathlib import Path
 
@@ -146,7 +146,9 @@ def default_batch(model: str | PathLike[str], meshes: Sequence[Mesh]) -> int | N
     """For a config, the usual batch, rounded up until `dp` and `ep` of every mesh divide it."""
     if model_kind(model) != "config":
         return None
-    replicas = lcm(*(mesh.axes.get("dp", 1) * mesh.axes.get("ep", 1) for mesh in meshes))
+    replicas = lcm(
+        *(prod(mesh.axes.get(axis, 1) for axis in ("dp", "fsdp", "ep")) for mesh in meshes)
+    )
     return -(-DEFAULT_BATCH // replicas) * replicas
 
 
