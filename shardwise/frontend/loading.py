@@ -143,7 +143,7 @@ def _check_matches(
 
 
 def default_batch(model: str | PathLike[str], meshes: Sequence[Mesh]) -> int | None:
-    """For a config, the usual batch, rounded up until `dp` and `ep` of every mesh divide it."""
+    """For a config, the usual batch, rounded up until the batch axes of every mesh divide it."""
     if model_kind(model) != "config":
         return None
     replicas = lcm(

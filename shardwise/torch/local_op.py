@@ -13,8 +13,8 @@ from shardwise.exchange.torch_kernel import TorchKernel
 from shardwise.graph.graph import map_slot
 from shardwise.spec import PartialKind, TensorSpec
 from shardwise.torch.kernels import find_kernel, unsupported_option
-from shardwise.torch.kernels.noise import Noise
 from shardwise.torch.kernels.table import DRAW_IN_BLOCKS
+from shardwise.torch.noise import Noise
 from shardwise.torch.routing import AllToAll, Peers
 
 __all__: list[str] = []

@@ -10,7 +10,7 @@ torch = pytest.importorskip("torch")
 
 from shardwise.exchange.dtensor import to_mesh  # noqa: E402
 from shardwise.torch.kernels import attention as kernels  # noqa: E402
-from shardwise.torch.kernels.noise import Noise  # noqa: E402
+from shardwise.torch.noise import Noise  # noqa: E402
 from tests.runtime import test_kernels  # noqa: E402
 from tests.runtime.ranks import TOLERANCE, on_ranks  # noqa: E402
 

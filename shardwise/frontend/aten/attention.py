@@ -2,7 +2,7 @@
 
 from math import lcm, prod
 
-from shardwise.frontend.aten.masks import Mask, split_mask
+from shardwise.frontend.aten._masks import Mask, split_mask
 from shardwise.frontend.builder import Builder, Tensor, Unmappable
 
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from shardwise.torch.kernels.noise import Noise
 from shardwise.torch.kernels.table import DRAW_IN_BLOCKS, check_indices, kernel
+from shardwise.torch.noise import Noise
 
 _BLOCK_ELEMENTS = 2**24  # of one block's mask, or of its scores if they are written out
 _ALL = slice(None)

@@ -6,6 +6,8 @@ from torch import Tensor
 from shardwise.cuts import pieces
 from shardwise.spec import TensorSpec
 
+__all__: list[str] = []
+
 # SplitMix64's increment and multipliers, as signed integers.
 _GAMMA, _FIRST, _SECOND = (
     number - 2**64 for number in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)

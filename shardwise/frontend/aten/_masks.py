@@ -11,7 +11,7 @@ from functools import partial, reduce
 from math import inf
 from typing import Any, NamedTuple
 
-from shardwise.frontend.aten.affine import (
+from shardwise.frontend.aten._affine import (
     INDEX_TYPES,
     ORDERS,
     Affine,
