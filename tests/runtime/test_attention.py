@@ -9,10 +9,12 @@ from shardwise import Mesh, registry
 torch = pytest.importorskip("torch")
 
 from shardwise.exchange.dtensor import to_mesh  # noqa: E402
+from shardwise.plan import Layout  # noqa: E402
+from shardwise.torch import parallelize  # noqa: E402
 from shardwise.torch.kernels import attention as kernels  # noqa: E402
 from shardwise.torch.noise import Noise  # noqa: E402
 from tests.runtime import test_kernels  # noqa: E402
-from tests.runtime.ranks import TOLERANCE, on_ranks  # noqa: E402
+from tests.runtime.ranks import TOLERANCE, on_ranks, on_two_ranks, whole  # noqa: E402
 
 CPU, EVERYTHING = torch.device("cpu"), 4 * (slice(None),)
 
@@ -69,6 +71,28 @@ def test_bounds_and_pages_that_are_out_of_range_are_refused(change, message):
     assert attend(**valid).allclose(attend(**valid | {"block_table": [[2, 0, -1]]}))  # unused
     with pytest.raises(IndexError, match=message):
         attend(**valid | change)
+
+
+class Dropping(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.v = torch.nn.Parameter(torch.arange(64.0).sin().view(1, 2, 8, 4))
+
+    def forward(self, q):
+        attend = torch.nn.functional.scaled_dot_product_attention
+        return attend(q, q, self.v, dropout_p=0.5, is_causal=True)
+
+
+@on_two_ranks
+def test_the_gradient_drops_what_the_forward_phase_dropped():
+    """The output is linear in v, so v and its gradient give its sum back."""
+    q, layout = torch.arange(64.0).cos().view(1, 2, 8, 4), Layout(inputs={"q": [..., "cp", None]})
+    parallel = parallelize(Dropping(), (q,), Mesh(cp=2), layout)
+    first, second = (parallel(q).full_tensor().sum() for _ in range(2))
+    assert not first.isclose(second)
+    first.backward()
+    tensors = whole({"v": parallel.v, "grad": parallel.v.grad})
+    assert first.isclose((tensors["v"] * tensors["grad"]).sum(), atol=1e-4)
 
 
 def train_llama(mesh, layout):
