@@ -11,8 +11,9 @@ from shardwise.errors import ShardingError
 from shardwise.plan import Plan
 from shardwise.torch.communicator import Communicator
 from shardwise.torch.eager import apply_plan
-from shardwise.torch.eager.placing import axis_of, wrapped
+from shardwise.torch.eager.placing import axis_of
 from shardwise.torch.eager.reading import Reading
+from shardwise.torch.eager.wrapping import wrapped
 
 __all__: list[str] = []
 

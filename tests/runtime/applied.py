@@ -1,6 +1,7 @@
 """Small models trained under `apply_plan` on four ranks, against one process.
 
-The tests run a few cases on two ranks. `make applied` runs all that are listed here.
+The tests run a few cases on two ranks. `make applied` runs those listed here, and all of
+`eager_calls` and `eager_features`.
 """
 
 from functools import cache
@@ -250,5 +251,9 @@ if __name__ == "__main__":
         print(*case, len(on_ranks(4, this.check_step, *case)[0]), "collectives", flush=True)
     for mesh in "tp=4", "cp=2,tp=2":
         print(mesh, on_ranks(4, eager_calls.check_calls, mesh, range(8))[0], "calls", flush=True)
-    on_ranks(2, eager_features.check_compiled)
+    on_ranks(4, eager_features.check_random_layouts, "cp=2,tp=2", range(8))
+    for name, check in list(vars(eager_features).items()):
+        if name.startswith("check_") and check.__module__ == eager_features.__name__:
+            on_ranks(2, check)
+            print(name, flush=True)
     ranks.dismiss_ranks()

@@ -53,6 +53,15 @@ def into_a_plain_tensor(x):
     return out + torch.ones_like(x).sum()
 
 
+def activations(x, y):
+    unary = "relu6 leaky_relu elu gelu mish softplus hardtanh hardswish sigmoid"
+    made = [getattr(F, name)(x) for name in unary.split()]
+    unary = "abs square exp expm1 cos erf round floor sign nan_to_num"
+    made += [getattr(x, name)() for name in unary.split()]
+    made += [x.exp().rsqrt().log1p().reciprocal(), x.clamp(min=y), x.clamp(-1, 1), 2**x]
+    return sum([*made, x.maximum(y), x.lerp(y, 0.3), x.addcmul(y, y), x.addcdiv(x, y.exp())]) / 30
+
+
 def multi_head(x, first, last):
     rest = None, None, None, False, 0.0, last, None
     return F.multi_head_attention_forward(x, x, x, 8, 4, first, *rest, need_weights=False)[0]
@@ -87,6 +96,7 @@ CALLS = {
         [(4, 7, 12), (7, 1), (12,)],
         lambda x, y, z: (1 - x * y) / (2 + z**2) + F.silu(x),
     ),
+    "activations": ([(7, 8), (8,)], activations),
     "where": ([(4, 4), (4,)], lambda x, y: torch.where(x > y, x, y).masked_fill(MASK, 2.0)),
     "casts": ([(8, 12), (12,)], lambda x, y: (x.double().to(y) + y.type_as(x)).contiguous()),
     "merged axes": ([(2, 4, 12)], lambda x: (x.view(-1, 12).tanh().view(x.shape), x.flatten())),
@@ -148,7 +158,7 @@ def check_writes_through_views():
     with scope:
         actual = through_a_view(sharded)
     assert torch.equal(scope.returned(actual), 2 * x)
-    for write in lambda z: z[1].zero_(), lambda z: z.view(-1).zero_():
+    for write in lambda z: z[1].zero_(), lambda z: z.view(-1).view(2, -1).zero_():
         sharded = placer.moved(x, (cut(0),))
         with scope, pytest.raises(ShardingError, match="that zero_ has changed through a view"):
             write(sharded), sharded + 1

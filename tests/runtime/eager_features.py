@@ -1,6 +1,8 @@
 """What eager Python can do with a module under `apply_plan`. Each function runs on two ranks."""
 
+import random
 from functools import partial
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
@@ -16,12 +18,21 @@ from torch.distributed.tensor import DTensor, Replicate, Shard
 from torch.utils.checkpoint import checkpoint
 
 from shardwise import Mesh, ShardingError
+from shardwise.cli.importing import load_registry
 from shardwise.cost import Job
 from shardwise.frontend import from_module
 from shardwise.plan import Layout, make_plan
 from shardwise.torch import apply_plan, observe
 from shardwise.torch.trial import furthest
-from tests.runtime.applied import applied, build, check_step, device_mesh, own_part, planned
+from tests.runtime.applied import (
+    LAYOUTS,
+    applied,
+    build,
+    check_step,
+    device_mesh,
+    own_part,
+    planned,
+)
 from tests.runtime.ranks import assert_close, gradients, whole
 
 SPLIT = Layout(parameters={"a.weight": ["tp", None], "b.weight": [None, "tp"]})
@@ -150,12 +161,56 @@ def check_refusals():
         model(torch.full((4, 4), float(dist.get_rank())))
 
 
+class Fused(nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.a, self.weight = nn.Linear(4, 4), nn.Parameter(torch.randn(4))
+
+    def forward(self, x):
+        return torch.ops.fused.add_rms_norm(self.a(x), x, self.weight)[0].sin().mean()
+
+
+def check_own_rules():
+    """The operator runs on shards of the rows: none is gathered."""
+    from tests.runtime import own_ops
+
+    with TemporaryDirectory() as folder:
+        registry = load_registry(str(own_ops.write_package(Path(folder))))
+    x, plain, layout = torch.randn(1, 6, 4), Fused(), Layout(inputs={"x": [None, "tp", None]})
+    plan = make_plan(from_module(plain, (x,), registry=registry), Mesh(tp=2), layout, train=True)
+    model = apply_plan(Fused(), plan, device_mesh("tp=2"))
+    with observe(device_mesh("tp=2")) as seen:
+        torch.autograd.backward([model(x), plain(x)])
+    assert {each.kind for each in seen.collectives} == {"all_reduce"}
+    assert_close(gradients(model), gradients(plain))
+
+
+def check_random_layouts(mesh="tp=2", seeds=(0,)):
+    """As a search may find them: any parameter and any module's output, cut on any axis."""
+    model, axes = build("dit")[0], [axis for axis in Mesh.from_string(mesh).names if axis != "dp"]
+    for chance in map(random.Random, seeds):
+
+        def cuts(ndim, chance=chance):
+            places = {axis: chance.randrange(ndim + 1) for axis in axes}
+            return [[axis for axis in axes if places[axis] == dim] for dim in range(ndim)]
+
+        LAYOUTS["random"] = Layout(
+            parameters={name: cuts(x.ndim) for name, x in model.named_parameters()},
+            modules={f"k.{at}.{name}": {"output": cuts(3)} for at in "01" for name in "bce"},
+        )
+        check_step("dit", mesh, "random")
+
+
 def check_compiled():
-    for name, mesh, layout in ("dit", "tp=2", "dit-tensor"), ("llama", "tp=2", "sequence-parallel"):
-        (plain, next_batch), model = build(name), applied(name, mesh, layout)
+    plain, model, x = Pair(nn.Tanh()), sharded(Pair(nn.Tanh()), "tp=2", SPLIT), torch.ones(4, 4)
+    part = torch.compile(lambda _, __, out: out.sin().cos() + out.exp(), backend="aot_eager")
+    for each in plain, model:
+        each.between.register_forward_hook(part)
+    assert_close({"y": model(x)}, {"y": plain(x)})
+    for mesh, layout in ("dp=2", "fully-sharded"), ("tp=2", "dit-tensor"):
+        (plain, next_batch), model = build("dit"), applied("dit", mesh, layout)
         batch = next_batch()
-        losses = [
-            each(**batch)["loss"] for each in (torch.compile(model, backend="aot_eager"), plain)
-        ]
-        torch.autograd.backward(losses)
+        torch.compile(model, backend="aot_eager")(**own_part(batch, mesh))["loss"].backward()
+        plain(**batch)["loss"].backward()
         assert_close(gradients(model), gradients(plain))

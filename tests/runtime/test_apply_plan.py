@@ -1,4 +1,4 @@
-"""`apply_plan` on two ranks. `make applied` has the runs on four, and `torch.compile`."""
+"""`apply_plan` on two ranks. `make applied` has the runs on four, and the slower features."""
 
 from collections import Counter
 
@@ -23,7 +23,6 @@ def test_writes_through_views():
     ("name", "mesh", "layout", "counts"),
     [
         # Two for each layer and phase, two for the vocabulary, and two for the loss.
-        ("llama", "tp=2", "tensor-parallel", {"all_reduce": 12}),
         ("gpt2", "tp=2", "tensor-parallel", {"all_reduce": 12}),
         ("mixtral", "ep=2", "expert-parallel", {"all_to_all": 10, "all_reduce": 3}),
     ],
@@ -37,18 +36,7 @@ def test_training_resumes_on_another_mesh():
     on_ranks(2, applied.train_and_resume, "dit", ("tp=2", "dit-tensor"), ("dp=2", "fully-sharded"))
 
 
-@pytest.mark.parametrize(
-    "feature",
-    [
-        "hooks_and_other_shapes",
-        "generate_and_save",
-        "accumulation",
-        "loading_onto_the_meta_device",
-        "job",
-        "scalars_and_dropout",
-        "refusals",
-    ],
-)
+@pytest.mark.parametrize("feature", ["accumulation", "scalars_and_dropout", "refusals"])
 def test_eager_python(feature):
     on_ranks(2, getattr(eager_features, f"check_{feature}"))
 

@@ -1,7 +1,7 @@
-"""Refuses a read that would miss a write, where a view of a sharded tensor had to be a copy."""
+"""Refuses a read that would miss a write, where autograd cannot see a view of a sharded tensor."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import Tensor
@@ -11,70 +11,79 @@ from shardwise.errors import ShardingError
 
 __all__: list[str] = []
 
-_LINKS = "_shardwise_links"
+_ATTRIBUTE = "_shardwise_alias"
 _VIEW_NAMES = (
     "view view_as reshape reshape_as flatten unflatten ravel squeeze unsqueeze transpose swapaxes "
     "swapdims permute movedim moveaxis t expand expand_as broadcast_to narrow select diagonal "
-    "unfold as_strided __getitem__ detach view_as_real view_as_complex"
+    "unfold as_strided __getitem__ view_as_real view_as_complex"
 )
 _VIEWS = frozenset(_VIEW_NAMES.split())
 
 
-@dataclass(eq=False)
-class _Link:
-    """One side of a pair of tensors that would share memory in plain PyTorch."""
+@dataclass
+class _Memory:
+    """What some tensors would share in plain PyTorch."""
 
-    other: Any = None
-    missed: str = ""  # the function that has changed the other side
+    writes: int = 0
+    writer: str = ""  # the function that made the last
 
 
-class Aliases:
-    def __init__(self) -> None:
-        self._has_missed_writes = False
+@dataclass
+class _Alias:
+    memory: _Memory
+    writes: int = 0  # those that this tensor has seen
 
-    def noted(self, name: str, args: Sequence[Any], made: Any) -> Any:
-        """What a call returned, now linked to its source if it only looks like a view of it."""
-        source = args[0] if args else None
-        if name not in _VIEWS or not isinstance(source, DTensor) or not isinstance(made, Tensor):
-            return made
-        if not isinstance(made, DTensor):
-            if name == "__getitem__" and made._base is None and _has_indices(args[1]):
-                return made
-            made = made if made._base is None else made.clone()  # others may read that base
-        if name != "detach" or not isinstance(made, DTensor):
-            self.join(source, made)
+
+def linked(name: str, args: Sequence[Any], made: Any) -> Any:
+    """What a call returned, now linked to its source if it stands for a view of that."""
+    source = args[0] if args else None
+    if name not in _VIEWS or not isinstance(source, DTensor) or not isinstance(made, Tensor):
         return made
+    if name == "__getitem__" and _has_indices(args[1]):
+        return made
+    if not isinstance(made, DTensor) and made._base is not None:
+        made = made.clone()  # others may read the gathered copy
+    link(source, made)
+    return made
 
-    def join(self, source: Tensor, copy: Tensor) -> None:
-        if _root(source) is not _root(copy):
-            first = _Link()
-            first.other = _Link(first)
-            vars(_root(source)).setdefault(_LINKS, []).append(first)
-            vars(_root(copy)).setdefault(_LINKS, []).append(first.other)
 
-    def check(self, name: str, tensors: Sequence[Tensor], targets: Sequence[Tensor]) -> None:
-        if self._has_missed_writes:
-            if name == "__setitem__":  # as in `x[i] += 1`, which ends by writing the copy back
-                for link in _links(tensors[-1]):
-                    if link.other in _links(tensors[0]):
-                        link.other.missed = ""
-            for missed in [link.missed for x in tensors for link in _links(x) if link.missed]:
+def link(source: Tensor, copy: Tensor) -> None:
+    if _root(source) is not _root(copy):
+        alias = vars(_root(source)).setdefault(_ATTRIBUTE, _Alias(_Memory()))
+        setattr(_root(copy), _ATTRIBUTE, replace(alias))
+
+
+class Writes:
+    def __init__(self) -> None:
+        self._has_any = False  # until then, no read need be looked at
+
+    def check(self, reader: str, tensors: Sequence[Tensor], targets: Sequence[Tensor] = ()) -> None:
+        """`targets` are those of the tensors that the reader changes."""
+        if self._has_any and reader == "__setitem__":
+            # `x[i] += 1` ends by writing the changed copy back.
+            own, given = _alias(tensors[0]), _alias(tensors[-1])
+            if own and given and own.memory is given.memory and given.writes == own.writes + 1:
+                own.writes = given.writes
+        for alias in map(_alias, tensors) if self._has_any else ():
+            if alias and alias.writes != alias.memory.writes:
                 raise ShardingError(
-                    f"{name} reads a tensor that {missed} has changed through a view, but they are "
-                    "sharded differently, so the view was a copy; use the form of "
-                    f"{missed} that returns a new tensor, or assign with x[...] = value"
+                    f"{reader} reads a tensor that {alias.memory.writer} has changed through a "
+                    "view, which is a copy when the tensor is sharded; use the form that returns "
+                    "a new tensor, or assign with x[...] = value"
                 )
-        for link in [link for x in targets for link in _links(x)]:
-            link.other.missed, self._has_missed_writes = name, True
+        for alias in filter(None, map(_alias, targets)):
+            alias.writes = alias.memory.writes = alias.writes + 1
+            alias.memory.writer, self._has_any = reader, True
 
 
 def _has_indices(key: Any) -> bool:
-    return any(isinstance(item, Tensor | list) for item in (key if type(key) is tuple else [key]))
+    items = key if type(key) is tuple else [key]
+    return any(isinstance(item, list) or getattr(item, "ndim", 0) for item in items)
 
 
 def _root(x: Tensor) -> Tensor:
     return x if x._base is None else x._base
 
 
-def _links(x: Tensor) -> Sequence[_Link]:
-    return getattr(_root(x), _LINKS, ())
+def _alias(x: Tensor) -> _Alias | None:
+    return getattr(_root(x), _ATTRIBUTE, None)

@@ -1,21 +1,23 @@
 """Runs one call of a PyTorch function that has a DTensor among its arguments.
 
-DTensor is left the views and the elementwise functions. It lacks rules for many others, or picks
+DTensor is left transposes, slices and elementwise functions. For others it lacks a rule or picks
 its own collectives, so the usual layers run on shards here and the rest on whole tensors.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from inspect import signature
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributed.tensor import DTensor
+from torch.distributed.tensor import DTensor, Partial
 from torch.nn import functional
 
 from shardwise.errors import ShardingError
 from shardwise.torch.eager import layers, views
 from shardwise.torch.eager.placing import Placer, has_strides, placements_of
+from shardwise.torch.eager.wrapping import shard_of
 
 __all__: list[str] = []
 
@@ -58,7 +60,6 @@ _ON_SHARDS[functional.embedding] = layers.embedding
 _ON_SHARDS[functional.dropout] = layers.dropout
 _ON_SHARDS[functional.layer_norm] = _ON_SHARDS[functional.rms_norm] = layers.norm
 _ON_SHARDS[functional.group_norm] = layers.group_norm
-_SIGNATURES = {run: signature(run) for run in _ON_SHARDS.values()}
 _ARITHMETIC = (
     "add sub subtract mul multiply div divide true_divide neg pow square abs sqrt rsqrt reciprocal "
     "exp expm1 log log1p sin cos tanh erf sigmoid clamp clip clamp_min clamp_max maximum minimum "
@@ -80,7 +81,7 @@ _QUESTIONS = (
     "is_floating_point is_inference get_device _is_view result_type requires_grad_ register_hook "
     "register_post_accumulate_grad_hook retain_grad backward grad"
 )
-_ABOUT_A_TENSOR = frozenset(_QUESTIONS.split())
+ABOUT_A_TENSOR = frozenset(_QUESTIONS.split())
 _IN_PLACE_OPERATORS = frozenset(
     ["__setitem__", *[f"__i{name}__" for name in (*_OPERATORS, "floordiv", "mod")]]
 )
@@ -90,14 +91,18 @@ _MAKERS = frozenset(
         "empty_like rand_like randn_like"
     )
 )
+_CHANGING_A_VIEW = "t_", "transpose_", "as_strided_", "swapaxes_", "swapdims_", "detach_"
 _TAKING_AN_EXAMPLE = frozenset(_functions("to type_as view_as reshape_as expand_as"))
 
 
-def tensors_in(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Iterator[Tensor]:
+def tensors_in(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Tensor]:
+    found = []
     for value in (*args, *kwargs.values()):
-        for item in value if isinstance(value, list | tuple) else (value,):
-            if isinstance(item, Tensor):
-                yield item
+        if isinstance(value, Tensor):
+            found.append(value)
+        elif type(value) in (list, tuple):
+            found += [item for item in value if isinstance(item, Tensor)]
+    return found
 
 
 def mapped(
@@ -111,16 +116,12 @@ def mapped(
     return [changed(value) for value in args], {k: changed(v) for k, v in kwargs.items()}
 
 
-def reads_elements(name: str) -> bool:
-    return name not in _ABOUT_A_TENSOR
-
-
 def written(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Tensor]:
     """The tensors that a call changes in place."""
     if kwargs.get("out") is not None:
-        return list(tensors_in([kwargs["out"]], {}))
+        return tensors_in([kwargs["out"]], {})
     is_in_place = name in _IN_PLACE_OPERATORS or (name.endswith("_") and not name.endswith("__"))
-    return list(tensors_in(args[:1], {})) if is_in_place or kwargs.get("inplace") else []
+    return tensors_in(args[:1], {}) if is_in_place or kwargs.get("inplace") else []
 
 
 def run_call(
@@ -138,50 +139,47 @@ def run_call(
         rest, kwargs = mapped(_stand_in, args[1:], kwargs)
         args = [args[0], *rest]
     run = _ON_SHARDS.get(func)
-    if not targets and run is not views.reshape:
+    given = [placements_of(x) for x in tensors_in(args, kwargs)]
+    is_pending = any([Partial in map(type, own) for own in given]) and run is not views.reshape
+    if not targets and (is_pending or placer.replicated in given):
         args, kwargs = mapped(lambda x: _settled(placer, x), args, kwargs)
-    if not any(isinstance(x, DTensor) for x in tensors_in(args, kwargs)):
+        given = [placements_of(x) for x in tensors_in(args, kwargs)]
+    if not any(given):
         return func(*args, **kwargs)
     made = NotImplemented
     if func in (Tensor.to, Tensor.type_as):
         made = _converted(placer, func, args, kwargs)
-    elif (
-        func in _ELEMENTWISE and "out" not in kwargs and (len(args) > 1 or func is not torch.where)
-    ):
+    elif func in _ELEMENTWISE and "out" not in kwargs and (args[1:] or func is not torch.where):
         made = _elementwise(placer, func, args, kwargs, targets)
-    elif run and "out" not in kwargs and _accepts(func, len(args), tuple(kwargs)):
+    elif run and "out" not in kwargs and _accepts(run, len(args), tuple(kwargs)):
         made = run(placer, func, *args, **kwargs)
     elif _has_generated_rule(func):
         args, kwargs = mapped(
             lambda x: placer.placed(x, placements_of(x) or placer.replicated), args, kwargs
         )
         [made], _ = mapped(lambda x: _settled(placer, x), [func(*args, **kwargs)], {})
-    return (
-        _on_whole_tensors(placer, func, args, kwargs, targets) if made is NotImplemented else made
-    )
+    if made is NotImplemented:
+        return _on_whole_tensors(placer, func, args, kwargs, targets)
+    return made
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _accepts(func: Function, count: int, names: tuple[str, ...]) -> bool:
+@cache
+def _accepts(run: Function, count: int, names: tuple[str, ...]) -> bool:
     """PyTorch has several names for some arguments, and options that are not followed here."""
-    key = _ON_SHARDS[func], count, names
-    if key not in _accepted:
-        try:
-            _SIGNATURES[key[0]].bind(*[None] * (count + 2), **dict.fromkeys(names))
-            _accepted[key] = True
-        except TypeError:
-            _accepted[key] = False
-    return _accepted[key]
+    try:
+        signature(run).bind(*[None] * (count + 2), **dict.fromkeys(names))
+    except TypeError:
+        return False
+    return True
 
 
-_accepted: dict[object, bool] = {}
-
-
-def _has_generated_rule(func: Function) -> bool:
+def _has_generated_rule(func: Any) -> bool:
     if isinstance(func, torch._ops.OpOverloadPacket):
         return all(_has_generated_rule(getattr(func, name)) for name in func.overloads())
-    is_own = isinstance(func, torch._ops.OpOverload) and func.namespace != "aten"
-    return is_own and func in DTensor._op_dispatcher._custom_op_handlers
+    if func not in DTensor._op_dispatcher._custom_op_handlers or func.namespace == "aten":
+        return False
+    # PyTorch would take such an operator apart before DTensor sees it.
+    return not func.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd)
 
 
 def _stand_in(x: Tensor) -> Tensor:
@@ -192,19 +190,17 @@ def _stand_in(x: Tensor) -> Tensor:
 
 def _settled(placer: Placer, x: Tensor) -> Tensor:
     """With no pending sum, and plain if it is whole."""
-    return x.to_local() if placements_of(x) == placer.replicated else placer.summed(x)
+    return shard_of(x) if placements_of(x) == placer.replicated else placer.summed(x)
 
 
 def _converted(
     placer: Placer, func: Function, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
     x, axes = args[0], layers.broadcast(args[0].ndim)
-    like = (
-        func(torch.empty(0, dtype=x.dtype, device=x.device), *args[1:], **kwargs)
-        if "memory_format" not in kwargs
-        else None
-    )
-    if like is None or like.device != x.device:
+    if "memory_format" in kwargs:
+        return NotImplemented
+    like = func(torch.empty(0, dtype=x.dtype, device=x.device), *args[1:], **kwargs)
+    if like.device != x.device:
         return NotImplemented
     if like.dtype == x.dtype and not kwargs.get("copy"):
         return x
@@ -220,7 +216,7 @@ def _elementwise(
     kwargs: Mapping[str, Any],
     targets: Sequence[Tensor],
 ) -> Any:
-    tensors = list(tensors_in(args, kwargs))
+    tensors = tensors_in(args, kwargs)
     operands = [(x, layers.broadcast(x.ndim)) for x in tensors]
 
     def run(*given: Tensor) -> Any:
@@ -251,7 +247,7 @@ def _on_whole_tensors(
     if kwargs.get("max_norm") is not None or func in (Tensor.resize_, Tensor.set_):
         raise ShardingError(_cannot_change(func))
     sharded = [x for x in targets if isinstance(x, DTensor)]
-    copies = {id(x): placer.whole(x).clone() for x in sharded}
+    copies = {id(x): placer.moved(x, placer.replicated) for x in sharded}
     args, kwargs = mapped(
         lambda x: copies[id(x)] if id(x) in copies else placer.whole(x), args, kwargs
     )
@@ -264,9 +260,6 @@ def _on_whole_tensors(
         x.copy_(placer.placed(copy, x.placements))
         made = x if made is copy else made
     return made
-
-
-_CHANGING_A_VIEW = ("t_", "transpose_", "as_strided_", "swapaxes_", "swapdims_", "detach_")
 
 
 def _cannot_change(func: Function) -> str:

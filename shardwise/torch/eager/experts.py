@@ -10,13 +10,14 @@ from unittest.mock import patch
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from torch.distributed.tensor import Partial, Replicate, Shard
+from torch.distributed.tensor import Partial, Shard
 
 from shardwise.resharding.shards import group_of
 from shardwise.torch.communicator import Communicator
 from shardwise.torch.eager.placing import Placer, axis_of, placements_of
 from shardwise.torch.eager.reading import Experts
 from shardwise.torch.eager.storage import submesh
+from shardwise.torch.eager.wrapping import WHOLE
 from shardwise.torch.routing import Peers, Router
 
 __all__: list[str] = []
@@ -49,7 +50,7 @@ class ExpertParallel:
             with torch._C.DisableTorchFunction():
                 return self._run(*bind(*args, **kwargs).args)
 
-        module.forward = torch.compiler.disable(forward)  # every size depends on the data
+        module.forward = torch.compiler.disable(forward)  # its sizes depend on the data
 
     def _run(self, x: Tensor, index: Tensor, weights: Tensor) -> Tensor:
         parameters, placer = dict(self._module.named_parameters()), self._placer
@@ -57,26 +58,23 @@ class ExpertParallel:
             return self._routed(x, index, weights, parameters)
         experts, names = self._experts, placer.mesh.mesh_dim_names
         holding = [
-            any(own[at] != Replicate() for own in experts.layouts.values())
-            for at in range(len(names))
+            any(own[at] != WHOLE for own in experts.layouts.values()) for at in range(len(names))
         ]
         wanted = []
         for axis, holds, had in zip(names, holding, placements_of(x) or placer.replicated):
             travels = axis in experts.routed_axes
             stays = axis_of(had) == 0 and (travels or not holds)
-            wanted.append(had if stays else Shard(0) if travels else Replicate())
+            wanted.append(had if stays else Shard(0) if travels else WHOLE)
         tokens = placer.fitting(tuple(wanted), x.shape)
         layouts = [tokens] * 3 + [experts.layouts[name] for name in parameters]
         own, index, weights, *shards = placer.shards(
             [x, index, weights, *parameters.values()], layouts
         )
         for axis, placement, at in zip(names, tokens, placer.coordinate):
-            if at and axis in experts.routed_axes and placement == Replicate():
+            if at and axis in experts.routed_axes and placement == WHOLE:
                 index = torch.full_like(index, -1)  # too few to share out, so the first sends all
         out = self._routed(own, index, weights, dict(zip(parameters, shards)))
-        terms = [
-            Partial() if holds and p == Replicate() else p for holds, p in zip(holding, tokens)
-        ]
+        terms = [Partial() if holds and p == WHOLE else p for holds, p in zip(holding, tokens)]
         return placer.joined(out, tuple(terms), {0: len(x)})
 
     def _routed(

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributed.tensor import Partial, Placement, Replicate, Shard
+from torch.distributed.tensor import Partial, Placement, Shard
 
 from shardwise.torch.eager.placing import (
     Placer,
@@ -19,8 +19,8 @@ from shardwise.torch.eager.placing import (
     blocks_of,
     has_strides,
     placements_of,
-    wrapped,
 )
+from shardwise.torch.eager.wrapping import WHOLE, shard_of, wrapped
 from shardwise.torch.kernels.table import check_indices
 from shardwise.torch.seeding import draw_seed, mixed, seeded
 
@@ -132,7 +132,7 @@ def attention(
         axis = min(axes[0], 1) if axes else None
         count = 0 if axis is None else n * placer.count(tuple(layout), axis)
         fits = count and all(x.shape[axis] % count == 0 for x in tensors)
-        layout.append(Shard(axis) if fits else Replicate())
+        layout.append(Shard(axis) if fits else WHOLE)
     layouts = [tuple(layout)] * 3
     if attn_mask is not None:
         mask = (
@@ -141,9 +141,7 @@ def attention(
             else placer.whole(attn_mask)[(None,) * (4 - attn_mask.ndim)]
         )
         tensors.append(mask)
-        layouts.append(
-            tuple([Replicate() if mask.shape[axis_of(p) or 0] == 1 else p for p in layout])
-        )
+        layouts.append(tuple([WHOLE if mask.shape[axis_of(p) or 0] == 1 else p for p in layout]))
     q, k, v, *masks = placer.shards(tensors, layouts)
     arguments = q, k, v, masks[0] if masks else None, dropout_p, is_causal
     run = with_own_noise(placer, layouts[0], func) if dropout_p else func
@@ -156,11 +154,11 @@ def with_own_noise(placer: Placer, placements: Sequence[Placement], func: Functi
     """Each shard draws its own numbers, and the ranks' generators stay in step."""
 
     def run(first: Tensor, *args: Any, **kwargs: Any) -> Any:
-        shard = [at for at, p in zip(placer.coordinate, placements) if p != Replicate()]
+        shard = [at for at, p in zip(placer.coordinate, placements) if p != WHOLE]
         with seeded(mixed(draw_seed(), shard), first.device):
             return func(first, *args, **kwargs)
 
-    return torch.compiler.disable(run)  # type: ignore[no-any-return]
+    return run
 
 
 def dropout(
@@ -200,7 +198,7 @@ def embedding(
     def look_up(table: Tensor, ids: Tensor) -> Any:
         if len(table) == size:
             return func(ids, table, padding_idx)
-        _check(ids, size, "embedding")
+        check_indices(ids, size, "embedding")
         is_held = (ids >= start) & (ids < start + len(table))
         padding = -1 if padding_idx is None else padding_idx % size - start
         found = func((ids - start) * is_held, table, padding if 0 <= padding < len(table) else None)
@@ -254,12 +252,12 @@ def _of_some_classes(
     ignore_index: int,
 ) -> Tensor:
     def reduced(part: Tensor, kind: str) -> Tensor:
-        terms = tuple([Partial(kind) if axis_of(p) == 1 else Replicate() for p in placements])
+        terms = tuple([Partial(kind) if axis_of(p) == 1 else WHOLE for p in placements])
         total = wrapped(part, placer.mesh, terms, part.shape)
-        return total.redistribute(placer.mesh, placer.replicated).to_local()
+        return shard_of(total.redistribute(placer.mesh, placer.replicated))
 
     counts = labels != ignore_index
-    _check(labels * counts, classes, "cross entropy")
+    check_indices(labels * counts, classes, "cross entropy")
     wide = logits.to(torch.promote_types(logits.dtype, torch.float32))
     shifted = wide - reduced(wide.detach().amax(1, keepdim=True), "max")
     places = labels - placer.start(placements, 1, classes)
@@ -268,13 +266,6 @@ def _of_some_classes(
     total, picked = reduced(torch.stack([shifted.exp().sum(1), picked]), "sum")
     losses = (total.log() - picked).where(counts, 0)
     return losses if torch.is_autocast_enabled(logits.device.type) else losses.to(logits.dtype)
-
-
-def _check(indices: Tensor, size: int, where: str) -> None:
-    if torch.compiler.is_compiling():
-        torch._assert_async(((indices >= 0) & (indices < size)).all(), f"{where}: a bad index")
-    else:
-        check_indices(indices, size, where)
 
 
 def norm(

@@ -7,7 +7,7 @@ value, so no choice of placements can change a result.
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,20 +15,22 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 from torch.distributed.tensor.placement_types import _StridedShard
 
+from shardwise.memo import Memo
+from shardwise.torch.eager.wrapping import WHOLE, Placements, resolved, shard_of, wrapped
+
 __all__: list[str] = []
 
-Placements = tuple[Placement, ...]
 Factors = Sequence[Hashable]  # a name for each axis of a tensor; None for one that must be whole
 
 _COPIES_KEPT = 4  # enough for the projections that share an input, with adapters between them
 
 
 def axis_of(placement: Placement) -> int | None:
-    return placement.dim if isinstance(placement, Shard | _StridedShard) else None
+    return placement.dim if type(placement) in (Shard, _StridedShard) else None
 
 
 def blocks_of(placement: Placement) -> int:
-    return int(placement.split_factor) if isinstance(placement, _StridedShard) else 1
+    return int(placement.split_factor) if type(placement) is _StridedShard else 1
 
 
 def cut(axis: int, blocks: int = 1) -> Placement:
@@ -36,22 +38,21 @@ def cut(axis: int, blocks: int = 1) -> Placement:
 
 
 def placements_of(x: Any) -> Placements:
-    return tuple(x.placements) if isinstance(x, DTensor) else ()
+    return x._spec.placements if type(x) is DTensor else ()
 
 
 def has_strides(placements: Placements) -> bool:
-    return any(isinstance(placement, _StridedShard) for placement in placements)
+    return _StridedShard in map(type, placements)
 
 
-def wrapped(shard: Tensor, mesh: DeviceMesh, placements: Placements, shape: Sequence[int]) -> Any:
-    """With strides in the order of the shard's, from which DTensor tells what can be viewed."""
-    strides, step = [0] * len(shape), 1
-    order = range(len(shape))[::-1]
-    for axis in order if shard.is_contiguous() else sorted(order, key=shard.stride):
-        strides[axis], step = step, step * shape[axis]
-    return DTensor.from_local(
-        shard, mesh, placements, run_check=False, shape=torch.Size(shape), stride=tuple(strides)
-    )
+class _Call(NamedTuple):
+    """How a function runs on the shards of some operands."""
+
+    layouts: list[Placements]
+    gradients: list[Placements]
+    placements: Placements  # of its result
+    sizes: dict[int, int]  # of the result's sharded axes
+    is_first: bool  # among the ranks whose results are added up
 
 
 class Placer:
@@ -59,7 +60,8 @@ class Placer:
 
     def __init__(self, mesh: DeviceMesh) -> None:
         self.mesh, self.sizes, self.coordinate = mesh, tuple(mesh.shape), mesh.get_coordinate()
-        self.replicated: Placements = (Replicate(),) * mesh.ndim
+        self.replicated: Placements = (WHOLE,) * mesh.ndim
+        self._calls: Memo[_Call] = Memo(1 << 10)
         self.defers_sums = False  # whether the running module's output will be reduce-scattered
         # One copy serves all readers, whose gradients are then added before they are reduced.
         self._copies: deque[tuple[Tensor, Placements, bool, DTensor]] = deque(maxlen=_COPIES_KEPT)
@@ -67,24 +69,25 @@ class Placer:
     def placed(self, x: Tensor, placements: Placements) -> DTensor:
         """The gradient comes back in the placements of `x`."""
         given, is_tracked = placements_of(x), torch.is_grad_enabled()
-        if given == placements and Replicate() not in given:
+        if given == placements and Replicate not in map(type, given):
             return x
-        copies = () if torch.compiler.is_compiling() else self._copies
-        for source, held, was_tracked, copy in copies:
+        for source, held, was_tracked, copy in self._copies:
             if source is x and held == placements and was_tracked == is_tracked:
                 return copy
-        copy = x if given else wrapped(x, self.mesh, self.replicated, x.shape)
-        if has_strides(given) or has_strides(placements):
-            copy = _MoveInStrides.apply(copy, placements)
-        elif given or placements != self.replicated:
-            copy = copy.redistribute(self.mesh, placements)
-        if not torch.compiler.is_compiling():
-            self._copies.append((x, placements, is_tracked, copy))
+        copy = self._copy(x, placements)
+        self._copies.append((x, placements, is_tracked, copy))
         return copy
 
+    def _copy(self, x: Tensor, placements: Placements) -> DTensor:
+        given = placements_of(x)
+        copy = x if given else wrapped(x, self.mesh, self.replicated, x.shape)
+        if has_strides(given) or has_strides(placements):
+            return _MoveInStrides.apply(copy, placements)
+        is_moved = given or placements != self.replicated
+        return copy.redistribute(self.mesh, placements) if is_moved else copy
+
     def forget(self) -> None:
-        if not torch.compiler.is_compiling():
-            self._copies.clear()
+        self._copies.clear()
 
     def adopted(self, x: Tensor) -> Tensor:
         """A parameter that FSDP2 does not hold is on a mesh that may have more axes, of size 1."""
@@ -94,18 +97,18 @@ class Placer:
         if mesh.size() != self.mesh.size() or not set(own) <= set(mesh.mesh_dim_names or ()):
             return x
         placements = [p for name, p in zip(mesh.mesh_dim_names, x.placements) if name in own]
-        return wrapped(x.to_local(), self.mesh, tuple(placements), x.shape)
+        return wrapped(shard_of(x), self.mesh, tuple(placements), x.shape)
 
     def whole(self, x: Any) -> Any:
         """For reading: others may share it."""
-        return self.placed(x, self.replicated).to_local() if isinstance(x, DTensor) else x
+        return shard_of(self.placed(x, self.replicated)) if isinstance(x, DTensor) else x
 
     def moved(self, x: Tensor, placements: Placements) -> Tensor:
-        """For the module's own code, which may change it in place."""
+        """For the module's own code, which may change it in place, so no one shares it."""
         if placements == (placements_of(x) or self.replicated):
             return x
-        is_whole = placements == self.replicated
-        return (self.whole(x) if is_whole else self.placed(x, placements)).clone()
+        copy = self._copy(x, placements)
+        return shard_of(copy) if placements == self.replicated else copy
 
     def count(self, placements: Placements, axis: int) -> int:
         """The number of shards along a tensor axis."""
@@ -134,11 +137,34 @@ class Placer:
                     fits = size % (n * blocks_of(placement)) == 0
                 else:
                     fits = (n - 1) * -(-size // n) < size
-                placement = placement if fits and size else Replicate()
+                placement = placement if fits and size else WHOLE
             kept.append(placement)
         return tuple(kept)
 
     def agreed(self, operands: Sequence[tuple[Tensor, Factors]]) -> list[Placements]:
+        return self._call(operands, (), False).layouts
+
+    def _call(
+        self, operands: Sequence[tuple[Tensor, Factors]], result: Factors, has_addend: bool
+    ) -> _Call:
+        key = has_addend, *result, *[(x.shape, placements_of(x), *own) for x, own in operands]
+        if known := self._calls.get(key):
+            return known
+        layouts, placements, sizes = self._layouts(operands), list(self.replicated), {}
+        for (x, factors), own in zip(operands, layouts):
+            for at, placement in enumerate(own):
+                if (axis := axis_of(placement)) is not None:
+                    placements[at] = Partial()
+                    if factors[axis] in result:
+                        kept = result.index(factors[axis])
+                        placements[at], sizes[kept] = cut(kept, blocks_of(placement)), x.shape[axis]
+        gradients = _gradients(layouts)
+        if has_addend:  # every term of a sum gets the same gradient, so none need be reduced
+            gradients[-1] = _gradients([layouts[-1], resolved(tuple(placements))])[0]
+        is_first = not any(at and p.is_partial() for at, p in zip(self.coordinate, placements))
+        return self._calls.keep(key, _Call(layouts, gradients, tuple(placements), sizes, is_first))
+
+    def _layouts(self, operands: Sequence[tuple[Tensor, Factors]]) -> list[Placements]:
         """Each mesh axis cuts the factor that it cuts in the first operand that has a say."""
         sizes: dict[Hashable, int] = {}
         for x, factors in operands:
@@ -161,16 +187,13 @@ class Placer:
         ]
 
     def shards(self, tensors: Sequence[Tensor], layouts: Sequence[Placements]) -> list[Tensor]:
-        """What is whole where another is cut gets one term of its gradient on each rank."""
-        is_cut = [any(each != Replicate() for each in column) for column in zip(*layouts)]
-        shards = []
-        for x, own in zip(tensors, layouts):
-            if own == self.replicated and not isinstance(x, DTensor) and not x.requires_grad:
-                shards.append(x)
-                continue
-            terms = [Partial() if c and p == Replicate() else p for c, p in zip(is_cut, own)]
-            shards.append(self.placed(x, own).to_local(grad_placements=tuple(terms)))
-        return shards
+        return list(map(self._shard, tensors, layouts, _gradients(layouts)))
+
+    def _shard(self, x: Tensor, layout: Placements, gradient: Placements) -> Tensor:
+        is_plain = type(x) is not DTensor and layout == self.replicated
+        if is_plain and (gradient == layout or not x.requires_grad):
+            return x
+        return shard_of(self.placed(x, layout), gradient)
 
     def on_shards(
         self,
@@ -183,26 +206,15 @@ class Placer:
 
         It takes the operands' shards, and then that of the `addend`, which it adds once.
         """
-        layouts = self.agreed([*operands, addend] if addend else operands)
-        placements, sizes = list(self.replicated), {}
-        for (x, factors), own in zip([*operands, addend] if addend else operands, layouts):
-            for at, placement in enumerate(own):
-                if (axis := axis_of(placement)) is not None:
-                    placements[at] = Partial()
-                    if factors[axis] in result:
-                        kept = result.index(factors[axis])
-                        placements[at], sizes[kept] = cut(kept, blocks_of(placement)), x.shape[axis]
-        shards = self.shards([x for x, _ in operands], [*layouts])
-        if addend:
-            outside = tuple([Replicate() if p.is_partial() else p for p in placements])
-            [term] = self.shards([addend[0]], [layouts[-1], outside])
-            is_first = not any(at and p.is_partial() for at, p in zip(self.coordinate, placements))
-            # The others add zeros, and still get the whole gradient with no all-reduce.
-            shards.append(term if is_first else term - term.detach())
+        operands = [*operands, addend] if addend else operands
+        call = self._call(operands, result, addend is not None)
+        shards = list(map(self._shard, [x for x, _ in operands], call.layouts, call.gradients))
+        if addend and not call.is_first:
+            shards[-1] = shards[-1] - shards[-1].detach()  # zeros that take a gradient
         made = function(*shards)
         if isinstance(made, Tensor):
-            return self.joined(made, tuple(placements), sizes)
-        return type(made)([self.joined(each, tuple(placements), sizes) for each in made])
+            return self.joined(made, call.placements, call.sizes)
+        return type(made)([self.joined(each, call.placements, call.sizes) for each in made])
 
     def joined(self, shard: Tensor, placements: Placements, sizes: dict[int, int]) -> Tensor:
         """The tensor that the ranks' results make. `sizes` are those of its sharded axes."""
@@ -214,9 +226,16 @@ class Placer:
 
     def summed(self, x: Any) -> Any:
         given = placements_of(x)
-        if not any(placement.is_partial() for placement in given):
-            return x
-        return self.moved(x, tuple([Replicate() if p.is_partial() else p for p in given]))
+        return self.moved(x, resolved(given)) if Partial in map(type, given) else x
+
+
+def _gradients(layouts: Sequence[Placements]) -> list[Placements]:
+    """What is whole where another operand is cut gets one term of its gradient on each rank."""
+    is_cut = [any(each != WHOLE for each in column) for column in zip(*layouts)]
+    return [
+        tuple([Partial() if cuts and each == WHOLE else each for cuts, each in zip(is_cut, own)])
+        for own in layouts
+    ]
 
 
 def _following(cuts: Placements, names: Sequence[Hashable], factors: Factors) -> Placements:
@@ -225,7 +244,7 @@ def _following(cuts: Placements, names: Sequence[Hashable], factors: Factors) ->
         axis = axis_of(placement)
         has_it = axis is not None and names[axis] in factors
         found.append(
-            cut(factors.index(names[axis or 0]), blocks_of(placement)) if has_it else Replicate()
+            cut(factors.index(names[axis or 0]), blocks_of(placement)) if has_it else WHOLE
         )
     return tuple(found)
 
@@ -235,7 +254,7 @@ class _MoveInStrides(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(ctx: Any, x: DTensor, placements: Placements) -> DTensor:
-        ctx.placements = tuple([Replicate() if p.is_partial() else p for p in x.placements])
+        ctx.placements = resolved(x.placements)
         return _in_blocks(x, placements)
 
     @staticmethod
@@ -251,7 +270,7 @@ def _in_blocks(x: DTensor, target: Placements) -> DTensor:
         if axis is not None and blocks.setdefault(axis, blocks_of(placement)) != blocks_of(
             placement
         ):
-            gathered = tuple([Replicate() if axis_of(p) == axis else p for p in source])
+            gathered = tuple([WHOLE if axis_of(p) == axis else p for p in source])
             return _in_blocks(_in_blocks(x, gathered), target)
     strided = [axis for axis in sorted(blocks) if blocks[axis] > 1]
 
@@ -271,9 +290,9 @@ def _in_blocks(x: DTensor, target: Placements) -> DTensor:
             ]
         )
 
-    shard = x.to_local().detach()
+    shard = shard_of(x).detach()
     given = wrapped(shard.reshape(split(shard.shape)), mesh, plain(source), split(x.shape))
-    shard = given.redistribute(mesh, plain(target)).to_local()
+    shard = shard_of(given.redistribute(mesh, plain(target)))
     for axis in strided:
         shard = shard.flatten(axis, axis + 1)
     return wrapped(shard, mesh, target, x.shape)

@@ -15,7 +15,7 @@ from shardwise.plan.names import value_of
 from shardwise.plan.specs import sharding_axes
 from shardwise.plan.steps import reads
 from shardwise.spec import TensorSpec
-from shardwise.torch.eager.placing import Placements
+from shardwise.torch.eager.wrapping import Placements
 
 __all__: list[str] = []
 

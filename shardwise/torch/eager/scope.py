@@ -14,9 +14,10 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils._pytree import tree_leaves
 
-from shardwise.torch.eager.aliases import Aliases
-from shardwise.torch.eager.calls import mapped, reads_elements, run_call, tensors_in, written
-from shardwise.torch.eager.placing import Placements, Placer
+from shardwise.torch.eager.aliases import Writes, link, linked
+from shardwise.torch.eager.calls import ABOUT_A_TENSOR, mapped, run_call, tensors_in, written
+from shardwise.torch.eager.placing import Placer
+from shardwise.torch.eager.wrapping import Placements, apply_function
 
 __all__: list[str] = []
 
@@ -38,35 +39,38 @@ class Boundary(NamedTuple):
 class Scope(TorchFunctionMode):  # type: ignore[misc]
     def __init__(self, placer: Placer) -> None:
         super().__init__()
-        self.placer, self._aliases = placer, Aliases()
+        self.placer, self._writes = placer, Writes()
         _gather_for_custom_functions()
+        _hide_from_dynamo(Scope.__torch_function__)
 
-    # Dynamo would compile this for one function, and reuse that for another.
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
-        if not reads_elements(name):
+        if name in ABOUT_A_TENSOR:
             return func(*args, **kwargs)
-        is_eager = not torch.compiler.is_compiling()
-        tensors, targets = list(tensors_in(args, kwargs)), written(name, args, kwargs)
-        sharded = [x for x in tensors if isinstance(x, DTensor)]
-        if is_eager:
-            self._aliases.check(name, tensors, targets)
-        if any(x.device_mesh is not self.placer.mesh for x in sharded) and not targets:
-            args, kwargs = mapped(self.placer.adopted, args, kwargs)
-            sharded = [x for x in tensors_in(args, kwargs) if isinstance(x, DTensor)]
-        if not sharded or any(x.device_mesh != self.placer.mesh for x in sharded):
-            made = func(*args, **kwargs)
-        elif func is functional.multi_head_attention_forward:  # its pieces can stay sharded
-            with self:
-                made = torch.overrides.redispatch_function(func, types, args, kwargs)
+        tensors, targets = tensors_in(args, kwargs), written(name, args, kwargs)
+        self._writes.check(name, tensors, targets)
+        if DTensor in map(type, tensors):
+            made = self._on_dtensors(func, types, args, kwargs, targets)
         else:
-            made = run_call(self.placer, func, args, kwargs, targets)
-            if is_eager:
-                made = self._aliases.noted(name, args, made)
+            made = func(*args, **kwargs)
         if targets:
             self.placer.forget()
         return made
+
+    def _on_dtensors(self, func: Any, types: Any, args: Any, kwargs: Any, targets: Any) -> Any:
+        if not self._are_ours(args, kwargs):
+            args, kwargs = (args, kwargs) if targets else mapped(self.placer.adopted, args, kwargs)
+            if not self._are_ours(args, kwargs):  # as FSDP2's shards are not
+                return func(*args, **kwargs)
+        if func is functional.multi_head_attention_forward:  # its pieces can stay sharded
+            with self:
+                return torch.overrides.redispatch_function(func, types, args, kwargs)
+        made = run_call(self.placer, func, args, kwargs, targets)
+        return linked(getattr(func, "__name__", ""), args, made)
+
+    def _are_ours(self, args: Any, kwargs: Any) -> bool:
+        meshes = [x._spec.mesh for x in tensors_in(args, kwargs) if type(x) is DTensor]
+        return meshes.count(self.placer.mesh) == len(meshes)
 
     def within(self, function: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(function)
@@ -79,6 +83,7 @@ class Scope(TorchFunctionMode):  # type: ignore[misc]
             finally:
                 self.placer.forget()
 
+        # Dynamo cannot trace the choices that are made for each call.
         return torch.compiler.disable(scoped)  # type: ignore[no-any-return]
 
     def manage(self, module: nn.Module, boundary: Boundary) -> None:
@@ -101,13 +106,14 @@ class Scope(TorchFunctionMode):  # type: ignore[misc]
 
         module.forward = self.within(forward if boundary == Boundary() else run)
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def returned(self, output: Any) -> Any:
         """Plain tensors, as under FSDP2. Beside a loss to train on, logits stay sharded."""
         tensors = [x for x in tree_leaves(output) if isinstance(x, Tensor)]
         if dataclasses.is_dataclass(output) and not tensors:
             tensors = [x for x in tree_leaves(vars(output)) if isinstance(x, Tensor)]
         with torch._C.DisableTorchFunction():
-            self._check("the caller", tensors)
+            self._writes.check("the caller", tensors)
             is_training = any(x.requires_grad and not x.ndim for x in tensors)
             if not is_training and any(isinstance(x, DTensor) for x in tensors):
                 output = _apply_to_tensors(self.own_copy, output)
@@ -116,12 +122,8 @@ class Scope(TorchFunctionMode):  # type: ignore[misc]
 
     def own_copy(self, x: Tensor) -> Tensor:
         """Whole and plain."""
-        self._check("a move", [x])
-        return self.placer.whole(x).clone() if isinstance(x, DTensor) else x
-
-    def _check(self, reader: str, tensors: Sequence[Tensor]) -> None:
-        if not torch.compiler.is_compiling():
-            self._aliases.check(reader, tensors, ())
+        self._writes.check("a move", [x])
+        return self.placer.moved(x, self.placer.replicated) if isinstance(x, DTensor) else x
 
     def _moved(self, target: Target, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         with torch._C.DisableTorchFunction():
@@ -130,17 +132,27 @@ class Scope(TorchFunctionMode):  # type: ignore[misc]
             if not found:
                 return args, kwargs
             first = found[0]
-            self._check("a move", [first])
+            self._writes.check("a move", [first])
             copy = self.placer.moved(first, self.placer.fitting(target.placements, first.shape))
-            if not torch.compiler.is_compiling():
-                self._aliases.join(first, copy)
+            link(first, copy)
             return mapped(lambda x: copy if x is first else x, args, kwargs)
+
+
+def _hide_from_dynamo(function: Any) -> None:
+    """It would compile a call of one function, and reuse that for another.
+
+    This is `torch.compiler.disable` without its wrapper, which would run for every operation.
+    """
+    from torch._dynamo.eval_frame import set_code_exec_strategy
+    from torch._dynamo.types import FrameAction, FrameExecStrategy
+
+    set_code_exec_strategy(function.__code__, FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP))
+    function._torchdynamo_disable = True
 
 
 @cache
 def _gather_for_custom_functions() -> None:
     """No mode sees an `autograd.Function`, whose backward would mix DTensors and plain ones."""
-    apply = vars(torch._C._FunctionBase)["apply"]
 
     def on_whole_tensors(cls: type, *args: Any, **kwargs: Any) -> Any:
         if not cls.__module__.startswith(("torch.", "shardwise.")):
@@ -148,6 +160,6 @@ def _gather_for_custom_functions() -> None:
                 if isinstance(mode, Scope):
                     with torch._C.DisableTorchFunction():
                         args, kwargs = mapped(mode.own_copy, args, kwargs)  # type: ignore[assignment]
-        return apply(cls, *args, **kwargs)
+        return apply_function(cls, *args, **kwargs)
 
     _SingleLevelFunction.apply = classmethod(on_whole_tensors)

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributed.tensor import DTensor, Placement, Replicate
+from torch.distributed.tensor import DTensor, Placement
 
 from shardwise.torch.eager.layers import broadcast
 from shardwise.torch.eager.placing import (
@@ -19,8 +19,8 @@ from shardwise.torch.eager.placing import (
     cut,
     has_strides,
     placements_of,
-    wrapped,
 )
+from shardwise.torch.eager.wrapping import WHOLE, shard_of, wrapped
 
 __all__: list[str] = []
 
@@ -44,10 +44,10 @@ def reshape(placer: Placer, func: Function, x: Tensor, *args: Any, **kwargs: Any
             shared = [old for old, at in zip(source, target) if axis_of(at) == axis_of(new)]
             is_alone = sum([axis_of(each) == axis for each in given]) == 1
             if any(axis_of(old) != axis for old in shared) or not (is_alone or blocks_of(new) == 1):
-                new = Replicate()
-        source.append(new if new == Replicate() else placement)
+                new = WHOLE
+        source.append(new if new == WHOLE else placement)
         target.append(new)
-    shard = placer.placed(x, tuple(source)).to_local()
+    shard = shard_of(placer.placed(x, tuple(source)))
     sizes = list(shape)
     for old, new in zip(source, target):
         axis, at = axis_of(old), axis_of(new)
@@ -71,7 +71,7 @@ def _reshaped(
         is_even = before and old[axis] % count == 0 and blocks % before == 0
         if is_even and blocks and size % (blocks // before * count) == 0:
             return cut(at, blocks // before)
-    return Replicate()
+    return WHOLE
 
 
 def permute(placer: Placer, func: Function, x: Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -121,7 +121,7 @@ def split(placer: Placer, func: Function, x: Tensor, *args: Any, **kwargs: Any) 
         axes[axis] = None
         return placer.on_shards(lambda shard: shard.split(sizes, axis), [(x, axes)], axes)
     count = placer.count(given, axis)
-    shards = placer.placed(x, given).to_local().split([size // count for size in sizes], axis)
+    shards = shard_of(placer.placed(x, given)).split([size // count for size in sizes], axis)
     return tuple(
         [
             wrapped(
