@@ -8,6 +8,7 @@ transformers = pytest.importorskip("transformers")
 from shardwise import Mesh, ShardingError  # noqa: E402
 from shardwise.frontend import from_config  # noqa: E402
 from shardwise.frontend.huggingface import build_model  # noqa: E402
+from shardwise.frontend.huggingface.languages import use_default_language  # noqa: E402
 from shardwise.plan import Layout, make_plan  # noqa: E402
 from tests.frontend.agreement import assert_agrees  # noqa: E402
 
@@ -32,3 +33,13 @@ def test_experts_that_split_their_tokens_by_count():
     inputs = {"input_ids": torch.randint(32, (2, 3))}
     graph = assert_agrees(build_model(config), (), inputs, tolerance=1e-3).graph
     assert make_plan(graph, Mesh(dp=2), Layout.load("data-parallel")).collectives == ()
+
+
+@pytest.mark.parametrize("options", [{}, {"adapter_layer_norm": True, "ln_before_adapter": False}])
+def test_adapters_by_language(options):
+    languages = {"languages": ["en_XX", "de_DE"], "default_language": "de_DE"}
+    config = transformers.XmodConfig(**SMALL, num_attention_heads=2, **languages, **options)
+    model, tokens = build_model(config), torch.randint(32, (2, 3))
+    expected = model(tokens).logits
+    use_default_language(model)
+    torch.testing.assert_close(model(tokens).logits, expected)

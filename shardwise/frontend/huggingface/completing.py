@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from copy import deepcopy
 from typing import Any
 
@@ -33,7 +34,7 @@ def completed(config: Any, error: Exception) -> Any | None:
 
 def advice(config: Any, error: BaseException) -> str:
     """A sentence to append to a message, if a count that is None may be the error's cause."""
-    counts = [key for key in vars(config) if key.startswith(("n_", "num_"))]
+    counts = [key for key in vars(config) if re.search("^n_|^num_|_heads$|_dim$", key)]
     empty = [key for key in counts if _is_empty(config, key)]
     if not empty or not isinstance(error.__cause__ or error, TypeError):
         return ""

@@ -15,6 +15,7 @@ from shardwise.frontend.cache import store
 from shardwise.frontend.cache.keys import key_of
 from shardwise.frontend.huggingface import building
 from shardwise.frontend.huggingface.completing import advice
+from shardwise.frontend.huggingface.languages import use_default_language
 from shardwise.frontend.huggingface.quantizing import is_storage_type, quantized_weights
 from shardwise.frontend.symbolic.sizes import BATCH, NO_SIZE, SEQ, Domain, Sizes
 from shardwise.frontend.symbolic.trace import Trace
@@ -170,6 +171,7 @@ class SymbolicModel:
         dtype = None if is_storage_type(self._dtype) else self._dtype
         with torch.device("meta"):
             model = building.build_model(self._config, dtype=dtype, train=self._train)
+            use_default_language(model)
             if self._lora:
                 tuning.add_adapters(model, self._lora)
             tuning.freeze_in(model, self._freeze)
