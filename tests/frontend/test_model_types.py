@@ -43,3 +43,15 @@ def test_adapters_by_language(options):
     expected = model(tokens).logits
     use_default_language(model)
     torch.testing.assert_close(model(tokens).logits, expected)
+
+
+def test_a_part_whose_package_is_missing_is_left_out_with_a_warning(monkeypatch):
+    def missing(*_, **__):
+        raise ImportError("it requires the timm library")
+
+    monkeypatch.setattr(transformers.CLIPVisionModel, "__init__", missing)
+    text = transformers.LlamaConfig(**SMALL, num_attention_heads=2)
+    graph = from_config(transformers.LlavaConfig(text_config=text, dtype="bfloat16"), seq=2)
+    assert (graph.name, graph.values["lm_head.weight"].dtype) == ("LlamaForCausalLM", "bfloat16")
+    [warning] = make_plan(graph, Mesh(dp=1)).warnings
+    assert warning.kind == "missing_part" and "timm" in warning.message

@@ -17,6 +17,7 @@ from shardwise.frontend.huggingface import building
 from shardwise.frontend.huggingface.completing import advice
 from shardwise.frontend.huggingface.languages import use_default_language
 from shardwise.frontend.huggingface.quantizing import is_storage_type, quantized_weights
+from shardwise.frontend.modules import summary
 from shardwise.frontend.symbolic.sizes import BATCH, NO_SIZE, SEQ, Domain, Sizes
 from shardwise.frontend.symbolic.trace import Trace
 from shardwise.graph.graph import Graph
@@ -93,6 +94,7 @@ class SymbolicModel:
         self._dtype, self._train, self._revision = dtype, train, revision
         self._freeze, self._lora = tuning.patterns_of(freeze), tuning.checked_rank(lora)
         self._registry = None if registry is None else own_ops(registry)
+        self._left_out: list[list[str]] = []  # as warnings
         self._uses_cache = cache
         self._key = self._current_key()
         self._traces: list[tuple[Domain, Trace]] = []
@@ -141,7 +143,11 @@ class SymbolicModel:
         from shardwise.frontend.symbolic.tracing import generalised, trace_fixed
 
         rebuild = partial(self._example, given)
-        example = rebuild()
+        try:
+            example = rebuild()
+        except ShardingError as error:
+            self._keep_language_model(error)
+            example = rebuild()
         quantized, warned = quantized_weights(example.model, self._config, self._dtype, self._train)
         try:
             program, graph = trace_fixed(example, rebuild, self._registry, quantized)
@@ -150,8 +156,8 @@ class SymbolicModel:
         graph.metadata["tp_plan"] = building.tensor_parallel_plan(example.model)
         if ep_plan := building.expert_parallel_plan(example.model):
             graph.metadata["ep_plan"] = ep_plan
-        if warned:
-            graph.metadata[IMPORT_WARNINGS] = [["quantization", message] for message in warned]
+        if noted := [*self._left_out, *[["quantization", message] for message in warned]]:
+            graph.metadata[IMPORT_WARNINGS] = noted
         key = self._key if self._key and _is_keyed(example.model) and store.is_writable() else None
         if key or not is_last:
             axes, defaults = self._open_sizes(example.model)
@@ -162,6 +168,18 @@ class SymbolicModel:
             if key:
                 store.keep(key, *self._traces[-1])
         return graph
+
+    def _keep_language_model(self, error: ShardingError) -> None:
+        """Go on without the parts for images or sound, if they need a package that is missing."""
+        cause, whole = error.__cause__, self._config
+        if not isinstance(cause, ImportError) or building.text_config(whole) is whole:
+            raise error
+        self._config, self._key = building.text_config(whole), None
+        self._config.dtype = whole.dtype or self._config.dtype
+        if settings := getattr(whole, "quantization_config", None):
+            self._config.quantization_config = settings
+        message = f"only the language model is planned and counted: {summary(cause)}"
+        self._left_out = [["missing_part", message]]
 
     def _example(self, given: _Given) -> Example:
         import torch
