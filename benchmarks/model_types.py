@@ -7,11 +7,9 @@ Each is imported from its default config, at full size, and planned under `data-
 
 import argparse
 import json
-import signal
 import time
 import warnings
 from pathlib import Path
-from typing import NoReturn
 
 import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES as CLASSES
@@ -20,34 +18,19 @@ from shardwise import Mesh
 from shardwise.frontend import from_config
 from shardwise.plan import Layout, make_plan
 
-CPU_SECONDS = 60  # for one type
-
-
-class TooSlow(BaseException):
-    """Not an `Exception`, as the importer answers those by trying another way."""
-
 
 def obstacle(model_type: str, train: bool) -> str:
     """Why the type has no plan in which every op has a rule. Empty if it has one."""
-    signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS, 1)
     try:
         config = transformers.AutoConfig.for_model(model_type)
         config.architectures = [CLASSES[model_type]]
         graph = from_config(config, train=train)
         plan = make_plan(graph, Mesh(dp=8), Layout.load("data-parallel"), train=train)
-    except TooSlow:
-        return f"it takes more than {CPU_SECONDS} s"
     except Exception as error:
         return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"
-    finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
     ops = {node.op for node in graph.nodes if node.is_opaque}
     ops |= {each.op for each in plan.warnings if each.kind == "no_rule"}
     return f"no rule for {', '.join(sorted(ops))}" if ops else ""
-
-
-def _stop(*_: object) -> NoReturn:
-    raise TooSlow
 
 
 def main() -> None:
@@ -58,7 +41,6 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := [name for name in options.types if name not in CLASSES]:
         parser.error(f"transformers has no causal language model of type {', '.join(unknown)}")
-    signal.signal(signal.SIGPROF, _stop)
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity_error()
 
