@@ -796,6 +796,14 @@
     spmd_rule: FusedDropoutAddSpmd
   backward: fused_dropout_add_grad
 
+- op: rand_like
+  description: Uniform numbers in [0, 1), in float32 and in the shape of x.
+  args: (Tensor x)
+  output: Tensor(out)
+  no_need_buffer: x
+  infer_meta:
+    spmd_rule: RandLikeInferSpmd
+
 - op: poisson
   description: Poisson counts with the rates in x.
   args: (Tensor x)

@@ -285,6 +285,7 @@ __all__ = [
     "prod_grad",
     "put_along_axis",
     "put_along_axis_grad",
+    "rand_like",
     "reciprocal",
     "reciprocal_grad",
     "relu",
@@ -2013,6 +2014,14 @@ def fused_dropout_add_grad(
     return registry.fused_dropout_add_grad_op.forward_entry(
         seed_offset, out_grad, p, is_test, mode, fix_seed
     )
+
+
+def rand_like(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
+    """Uniform numbers in [0, 1), in float32 and in the shape of x.
+
+    Rule: RandLikeInferSpmd
+    """
+    return registry.rand_like_op.forward_entry(x)
 
 
 def poisson(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:

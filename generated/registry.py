@@ -17,6 +17,7 @@ from shardwise.rules.creation import empty_like as empty_like_kernel
 from shardwise.rules.creation import full as full_kernel
 from shardwise.rules.creation import full_like as full_like_kernel
 from shardwise.rules.creation import numel as numel_kernel
+from shardwise.rules.creation import rand_like as rand_like_kernel
 from shardwise.rules.einsum import einsum as einsum_kernel
 from shardwise.rules.elementwise import add as add_kernel
 from shardwise.rules.elementwise import add_n as add_n_kernel
@@ -2579,6 +2580,19 @@ fused_dropout_add_grad_op = Op(
     rule="FusedDropoutAddGradInferSpmd",
     kernel=fused_dropout_add_kernel,
     forward=fused_dropout_add_op,
+)
+
+
+rand_like_op = Op(
+    Schema(
+        "rand_like",
+        (Argument("x", "Tensor"),),
+        (Output("out"),),
+        description="Uniform numbers in [0, 1), in float32 and in the shape of x.",
+        no_need_buffer=("x",),
+    ),
+    rule="RandLikeInferSpmd",
+    kernel=rand_like_kernel,
 )
 
 
@@ -6980,6 +6994,7 @@ OPS = Registry(
         dropout_grad_op,
         fused_dropout_add_op,
         fused_dropout_add_grad_op,
+        rand_like_op,
         poisson_op,
         poisson_grad_op,
         arange_op,

@@ -164,6 +164,7 @@ __all__ = [
     "pow",
     "prod",
     "put_along_axis",
+    "rand_like",
     "reciprocal",
     "relu",
     "relu6",
@@ -945,6 +946,13 @@ def fused_dropout_add(
     return registry.fused_dropout_add_op.reverse_entry(
         x, y, seed_tensor, p, is_test, mode, seed, fix_seed, out, seed_offset
     )
+
+
+def rand_like(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `rand_like` to get the wanted outputs."""
+    return registry.rand_like_op.reverse_entry(x, out)
 
 
 def poisson(

@@ -1,16 +1,18 @@
 """`python -m generator`: `shardwise generate`, on the repository's own files unless told others.
 
-In a checkout, it also looks for unused built-in rules, and keeps the manual's table of ops current.
+In a checkout, it also generates `shardwise.aten`, looks for unused built-in rules, and keeps the
+manual's table of ops current.
 """
 
 import argparse
 import sys
 from os.path import relpath
 from pathlib import Path
+from pkgutil import iter_modules
 
 from shardwise.cli import main
 from shardwise.files import write_atomically
-from shardwise.rules import KERNELS
+from shardwise.rules import KERNELS, aten
 
 from .check.findings import unused_rules
 from .diagnostics import Report
@@ -23,6 +25,8 @@ from .pipeline import analyse
 _OPS, _BACKWARD, _PACKAGE, _CATALOG = (
     relpath(HOME / name) for name in ("ops.yaml", "backward.yaml", "generated", "docs/ops.md")
 )
+_ATEN = ["--ops", relpath(HOME / "aten.yaml"), "--out", relpath(HOME / "shardwise/aten")]
+_ATEN_RULES = [f"--rules={each.name}" for each in iter_modules(aten.__path__, f"{aten.__name__}.")]
 # Rules that no op of ours uses: they serve Paddle's own YAML files, and the drop-in.
 _FOR_PADDLE = (
     *("replicated", "data_parallel", "embedding_with_whole_vocabulary"),
@@ -41,6 +45,7 @@ def _run(arguments: list[str]) -> int:
     if given.ops or given.out or __package__ != "generator":
         return main(["generate", *files, *arguments])
     status = main(["generate", *files, "--out", _PACKAGE, *arguments])
+    status = status or main(["generate", *_ATEN, *_ATEN_RULES, *arguments])
     if status:
         return status
     bound = analyse([Path(_OPS), Path(_BACKWARD)], [], Report(lenient=True))

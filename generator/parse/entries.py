@@ -154,13 +154,16 @@ class _EntryReader:
         args, outputs = signature.args.values(), signature.outputs.values()
         arg_names, output_names = [arg.name for arg in args], [output.name for output in outputs]
         inputs = [arg.name for arg in args if arg.is_tensor]
-        optional = self._names("optional", "tensor", inputs + output_names) or ()
+        # Only PyTorch has attributes that may be None.
+        may_be_none = arg_names if "torch_op" in self._values else inputs
+        optional = self._names("optional", "tensor", may_be_none + output_names) or ()
         description, infer_meta = self._text("description"), self._text("infer_meta.func")
         view, traits = self._pairs("view", inputs, output_names), self._values.get("traits")
         return Schema(
             name=name,
             args=tuple(
-                arg._replace(optional=arg.is_tensor and arg.name in optional) for arg in args
+                arg._replace(optional=arg.name in may_be_none and arg.name in optional)
+                for arg in args
             ),
             outputs=tuple(output._replace(optional=output.name in optional) for output in outputs),
             description=description.value if description else "",

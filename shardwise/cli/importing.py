@@ -61,12 +61,12 @@ def module_name(given: str) -> str:
     return ".".join(parts)
 
 
-def load_registry(package: str | None) -> "Registry":
-    """The ops of a generated package, or ours."""
+def load_registry(package: str | None, op: str = "") -> "Registry":
+    """The ops of a generated package, or those of ours among which this op would be."""
     if package is None:
-        from shardwise.registry import OPS
+        from shardwise.built_in import registry_for
 
-        return OPS
+        return registry_for(op)
     name = _mounted(Path(package)) if Path(package).is_dir() else module_name(package)
     if Path(package).is_dir() and not Path(package, "registry.py").exists():
         raise ShardingError(

@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    op = load_registry(options.package).get(options.op)
+    op = load_registry(options.package, options.op).get(options.op)
     mesh = Mesh.from_string(options.mesh)
     keywords = read_call(op.schema, options.words, mesh, options.reverse)
     for doubt in doubts(options.words):

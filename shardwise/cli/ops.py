@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    registry = load_registry(options.package)
+    registry = load_registry(options.package, options.op or "")
     if options.op is not None:
         show("\n".join(_details(registry.get(options.op))))
         return 0

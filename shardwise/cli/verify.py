@@ -51,7 +51,10 @@ def run(options: argparse.Namespace) -> int:
     from shardwise.verify.runner import verify_case
 
     registry = load_registry(options.package)
-    ops = [registry.get(name) for name in dict.fromkeys(options.ops)] or list(registry)
+    ops = [
+        (registry if options.package else load_registry(None, name)).get(name)
+        for name in dict.fromkeys(options.ops)
+    ] or list(registry)
     references = [*import_modules(options.imports), *map(module_name, options.references)]
     repeated = [f"--package={options.package}"] if options.package else []
     repeated += [f"--references={given}" for given in options.references]

@@ -62,7 +62,7 @@ class Operator:
         for argument, parameter, is_wrapped, value in pairs:
             if argument.type == "DataType":
                 value = value and getattr(torch, value)
-            elif is_wrapped or isinstance(value, tuple):
+            elif value is not None and (is_wrapped or isinstance(value, tuple)):
                 value = [value] if is_wrapped else list(value)
             if parameter.kwarg_only:
                 keywords[parameter.name] = value

@@ -18,11 +18,19 @@ from shardwise.frontend.program import Call, Ref
 _ALWAYS_VIEWS = (
     "alias as_strided broadcast_to chunk detach diagonal expand expand_as mT movedim moveaxis "
     "narrow numpy_T permute select slice split split_with_sizes squeeze swapaxes swapdims t "
-    "tensor_split transpose unbind unflatten unfold unsqueeze view view_as _unsafe_view"
+    "tensor_split transpose unbind unflatten unfold unsqueeze view view_as _unsafe_view "
+    "atleast_1d atleast_2d atleast_3d dsplit hsplit vsplit imag real mH matrix_H adjoint positive "
+    "resolve_conj resolve_neg conj _conj view_as_complex view_as_real"
 )
 _VIEWS_WHERE_POSSIBLE = frozenset({"reshape", "reshape_as", "flatten", "ravel"})
 _SAME_UNLESS_CHANGED = frozenset({"contiguous", "to", "type_as"})
 _SAME_UNLESS_TRAINING = frozenset({"dropout", "feature_dropout"})
+
+
+def as_view(op: str) -> str:
+    """The view that an op such as `aten.unfold_copy.default` copies. Any other op is its own."""
+    name, is_copy, overload = op.removeprefix("aten.").partition("_copy.")
+    return f"aten.{name}.{overload}" if is_copy and name in _ALWAYS_VIEWS.split() else op
 
 
 def returns_view(call: Call) -> bool:

@@ -9,6 +9,7 @@ from operator import attrgetter
 from typing import Any
 
 from shardwise import dtypes
+from shardwise.built_in import registry_for
 from shardwise.engine import Op
 from shardwise.graph.graph import Graph, Node, map_slot, names_in
 from shardwise.mesh import Mesh
@@ -21,7 +22,7 @@ Number = bool | int | float
 
 
 class Unmappable(Exception):
-    """A call that our ops cannot express. It becomes an opaque node; the message says why."""
+    """A call that our ops cannot express. It becomes an opaque node; a message says why."""
 
 
 @dataclass(eq=False, repr=False)
@@ -71,9 +72,8 @@ class _Signature:
 
 def _check_hides_nothing(op: Op) -> None:
     """An expansion means the built-in op. A user's may only give that another rule."""
-    from shardwise.registry import OPS
-
-    if op.name in OPS and OPS.get(op.name).schema[:3] != op.schema[:3]:
+    ours = registry_for(op.name)
+    if op.name in ours and ours.get(op.name).schema[:3] != op.schema[:3]:
         raise Unmappable(f"it needs the built-in {op.name}, which the registry's op hides")
 
 

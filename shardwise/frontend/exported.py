@@ -111,7 +111,7 @@ def _block(module: Any, scope: str, number: Number) -> Block:
             arguments = {name: argument(given[name]) for name in names if name in given}
             path = module_path([path for path, _ in node.meta.get("nn_module_stack", {}).values()])
             results = () if held[node] is None else tuple(_flat([held[node]]))
-            changes = _written_arguments(node.target) & arguments.keys()
+            changes = written_arguments(node.target) & arguments.keys()
             op = _op_name(node.target)
             is_view = None if changes else _shares_memory(node)
             calls.append(Call(node.name, op, arguments, results, path, frozenset(changes), is_view))
@@ -119,9 +119,12 @@ def _block(module: Any, scope: str, number: Number) -> Block:
 
 
 def _shares_memory(node: Any) -> bool | None:
-    """Whether all results are views of the first argument. None where the examples don't tell."""
     given = getattr(next(iter(node.args), None), "meta", {}).get("val")
-    tensors: list[Any] = [given, *torch.utils._pytree.tree_leaves(node.meta.get("val"))]
+    return share_memory([given, *torch.utils._pytree.tree_leaves(node.meta.get("val"))])
+
+
+def share_memory(tensors: list[Any]) -> bool | None:
+    """Whether all are views of the first. None where the examples don't tell."""
     if not all(isinstance(x, torch.Tensor) and x.layout == torch.strided for x in tensors):
         return None
     return len({x.untyped_storage()._cdata for x in tensors}) == 1 < len(tensors) or None
@@ -140,7 +143,7 @@ def _argument_names(node: Any) -> list[str]:
     return [*map(str, range(len(node.args))), *node.kwargs]
 
 
-def _written_arguments(target: Any) -> set[str]:
+def written_arguments(target: Any) -> set[str]:
     if not isinstance(target, torch._ops.OpOverload):
         return set()
     return {argument.name for argument in target._schema.arguments if argument.is_write}

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import copy
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 from shardwise import dtypes
 from shardwise.errors import ShardingError
 from shardwise.frontend import opaque
-from shardwise.frontend.aliasing import Cell, returns_view, storage_of
+from shardwise.frontend.aliasing import Cell, as_view, returns_view, storage_of
 from shardwise.frontend.aten.table import CHECKS, DESCRIBED_BY_RESULT, TABLE, functional_name
 from shardwise.frontend.builder import Builder, Tensor, Unmappable
 from shardwise.frontend.program import (
+    AUTOCAST,
+    GRAD_MODE,
     GRADIENT_HOOK,
     PYTHON_CALL,
     Block,
@@ -26,14 +30,12 @@ from shardwise.frontend.program import (
     all_calls,
     refs_in,
 )
-from shardwise.frontend.torch_ops import TorchOp, TorchOps
+from shardwise.frontend.torch_ops import TorchOp, TorchOps, aten_op, autocast
 from shardwise.graph.graph import Graph
 from shardwise.graph.own_ops import RegistryLike
 
 UPDATE = "update:"  # labels the new value of a tensor that is changed in place, and is no buffer
 
-_GRAD_MODE = "higher_order.wrap_with_set_grad_enabled"
-_AUTOCAST = "higher_order.wrap_with_autocast"  # its casts show in the results' dtypes
 _READS_STORAGE = ("aten.as_strided.default", "aten.as_strided_copy.default")
 _UNKNOWN_STORAGE = Symbol("unknown", "place in memory that a plan does not keep")
 
@@ -67,9 +69,12 @@ class _Lowering:
         self._torch_ops = TorchOps(graph._registry or ())
         self.given: dict[str, Tensor] = {}
         self._cells: dict[str, Cell] = {}
-        self._used = _used_names(program)
+        self._used = _used_names(
+            program.calls, [*program.outputs.values(), *program.updates.values()]
+        )
         self._autocast: dict[str, str] = {}  # the dtype, by device type
         self._unread: dict[str, dict[str, Any]] = {}  # arguments of `dequantize`, by source
+        self._is_inner = False  # whether it runs the parts of a decomposed call
         by_name: dict[str, str] = {}
         # Inputs go last, since only they can be renamed.
         for source in sorted(program.sources, key=lambda source: source.role == "input"):
@@ -107,7 +112,7 @@ class _Lowering:
         for call in calls:
             if self._unread:
                 self._dequantize_for(call)
-            if call.op in (_GRAD_MODE, _AUTOCAST):
+            if call.op in (GRAD_MODE, AUTOCAST):
                 self._run_block(call, with_gradients)
             elif call.op == GRADIENT_HOOK:  # all later readers get the hooked tensor
                 cell = self._cells[call.arguments["inputs"][0].name]
@@ -131,11 +136,11 @@ class _Lowering:
         at, block = next((at, item) for at, item in enumerate(given) if isinstance(item, Block))
         self._share(block.inputs, given[at + 1 :])
         outer = self._autocast
-        if call.op == _AUTOCAST:
+        if call.op == AUTOCAST:
             device_type, dtype, is_enabled = given[:3]
             self._autocast = {key: held for key, held in outer.items() if key != device_type}
             self._autocast |= {device_type: dtype.name} if is_enabled else {}
-        self.run(block.calls, given[0] if call.op == _GRAD_MODE else with_gradients)
+        self.run(block.calls, given[0] if call.op == GRAD_MODE else with_gradients)
         self._autocast = outer
         self._share(call.results, block.outputs)
 
@@ -145,8 +150,11 @@ class _Lowering:
                 self._cells[ref.name] = self._cells[same.name]
 
     def _on_storage(self, call: Call) -> Call:
-        """`as_strided` counts in the memory behind its argument, so it is given that memory."""
-        if not call.op.startswith("aten.as_strided"):
+        """`as_strided` counts in the memory behind its argument, so it is given that memory.
+
+        So do `resize_` and a few others, which need an argument that is all of its memory.
+        """
+        if not call.op.startswith(("aten.as_strided", "aten.resize")):
             return call
         given = call.arguments["self"]
         cell = self._cells[given.name]
@@ -177,7 +185,7 @@ class _Lowering:
         changed = "out" if "out" in arguments else first if functional != call.op else None
         if changed and not changes_view and results[0] is not None:
             updates[changed] = results[0]
-        if call.changes - {changed}:
+        if call.changes - {changed, *updates}:
             raise _hidden_change(call)
         for name, tensor in updates.items():
             with self._expanding(call):
@@ -228,8 +236,8 @@ class _Lowering:
         b = self.builder
         for ref in filter(None, call.results):
             _check_plannable(ref, f"the result of {_where(call)}")
-        ways: list[Callable[..., list[Tensor | None]]] = [self._as_built_in]
-        reasons = []
+        ways: list[Callable[..., list[Tensor | None]]]
+        ways, reasons = [self._as_built_in, self._as_declared, self._as_decomposed], []
         if own := self._torch_ops.find(functional_name(call.op)):
             ways.insert(0, partial(self._as_own, own))
         with self._expanding(call):
@@ -241,13 +249,17 @@ class _Lowering:
                     b.updates.clear()
                     reasons.append(str(error))
             else:
-                results = self._opaque(call, arguments, reasons[0])
+                reason = next(filter(None, reasons), "no op of ours matches it")
+                results = self._opaque(call, arguments, reason)
             if not with_gradients:
                 results = [result and b.detach(result) for result in results]
             return results, b.updates
 
     def _opaque(self, call: Call, arguments: Mapping[str, Any], reason: str) -> list[Tensor | None]:
         attributes: dict[str, Any]
+        is_elementwise = _is_elementwise(call)
+        if self._is_inner and not is_elementwise:
+            raise Unmappable()
         if call.op in (PYTHON_CALL, GRADIENT_HOOK):
             op, tensors = arguments["name"], arguments["inputs"]
             attributes = {name: arguments[name] for name in ("python_call", "elementwise")}
@@ -255,6 +267,11 @@ class _Lowering:
         else:
             op, (tensors, text) = call.op, opaque.stored(arguments)
             attributes = {"arguments": text, "reason": reason}
+            if is_elementwise:
+                tensors = [
+                    self.builder.expand(x, self.builder.shape * bool(x.ndim)) for x in tensors
+                ]
+                attributes["elementwise"] = True
             if self._autocast:
                 attributes["autocast"] = list(self._autocast.items())
         wanted = [(ref.shape, ref.dtype) for ref in call.results if ref]
@@ -269,10 +286,42 @@ class _Lowering:
             raise Unmappable(f"its rule gives {len(made)} tensors, unlike PyTorch")
         return [made.pop(0) if ref else None for ref in call.results]
 
+    def _as_declared(self, call: Call, arguments: Mapping[str, Any]) -> list[Tensor | None]:
+        op = aten_op(as_view(functional_name(call.op)))
+        if op is None:
+            raise Unmappable()
+        return self._as_own(op, call, arguments)
+
+    def _as_decomposed(self, call: Call, arguments: Mapping[str, Any]) -> list[Tensor | None]:
+        """All of PyTorch's parts are mapped, or the call stays one opaque node."""
+        if not _can_ask_pytorch(call):
+            raise Unmappable()
+        from shardwise.frontend.decomposition import decomposed
+
+        if self._autocast:
+            arguments = {name: autocast(self.builder, x) for name, x in arguments.items()}
+        block, given = decomposed(call._replace(op=functional_name(call.op), arguments=arguments))
+        outputs = zip(call.results, block.outputs)
+        read = [part for ref, part in outputs if ref and ref.name in self._used]
+        inner = copy(self)
+        inner._is_inner, inner._autocast, inner._unread = True, {}, {}
+        inner._used = _used_names(block.calls, read)
+        cells = {ref.name: Cell(x, ref=ref) for ref, x in zip(filter(None, block.inputs), given)}
+        inner._cells = dict(cells)
+        try:
+            inner.run(block.calls, with_gradients=True)
+        except ShardingError as error:
+            raise Unmappable() from error
+        if any(cell.read() is not x for cell, x in zip(cells.values(), given)):
+            raise Unmappable("it changes its arguments")
+        return [
+            inner.read(ref) if ref and ref.name in inner._cells else None for ref in block.outputs
+        ]
+
     def _as_built_in(self, call: Call, arguments: Mapping[str, Any]) -> list[Tensor | None]:
-        expansion = TABLE.get(functional_name(call.op))
+        expansion = TABLE.get(as_view(functional_name(call.op)))
         if expansion is None:
-            raise Unmappable("no op of ours matches it")
+            raise Unmappable()
         first, *others = arguments.items()
         keywords = {name: given for name, given in others if name not in DESCRIBED_BY_RESULT}
         for given in (first[1], *keywords.values()):
@@ -343,9 +392,22 @@ def _check_plannable(ref: Ref, what: str) -> None:
         raise ShardingError(f"{what}: {error}") from None
 
 
-def _used_names(program: Program) -> set[str]:
-    used: list[Any] = [*program.outputs.values(), *program.updates.values()]
-    for call in all_calls(program.calls):
+def _can_ask_pytorch(call: Call) -> bool:
+    """A .pt2 file is read without it."""
+    return call.op.startswith("aten.") and find_spec("torch") is not None
+
+
+def _is_elementwise(call: Call) -> bool:
+    if not _can_ask_pytorch(call):
+        return False
+    from shardwise.frontend.decomposition import is_pointwise
+
+    return is_pointwise(call.op)
+
+
+def _used_names(calls: Sequence[Call], results: Sequence[Ref | None]) -> set[str]:
+    used: list[Any] = [*results]
+    for call in all_calls(calls):
         for given in call.arguments.values():
             used += given.outputs if isinstance(given, Block) else [given]
     return {ref.name for ref in refs_in(used)}

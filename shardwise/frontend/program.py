@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 # Ops that the runtime adds to a program. See `shardwise.torch.tracing.markers`.
 PYTHON_CALL = "shardwise.python_call.default"
 GRADIENT_HOOK = "shardwise.gradient_hook.default"
+# Ops that run a block.
+GRAD_MODE = "higher_order.wrap_with_set_grad_enabled"
+AUTOCAST = "higher_order.wrap_with_autocast"  # its casts show in the results' dtypes
 
 
 class Ref(NamedTuple):

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from shardwise.dtypes import is_floating
 from shardwise.engine import Op
 from shardwise.frontend.builder import Builder, Tensor, Unmappable
 from shardwise.frontend.program import Symbol
@@ -13,6 +13,8 @@ from shardwise.schema import Argument
 
 if TYPE_CHECKING:
     from shardwise.exchange.torch_operator import Operator
+
+_AUTOCAST_TYPES = ("float32", "float16", "bfloat16")
 
 
 class TorchOps:
@@ -28,30 +30,42 @@ class TorchOps:
         if target in self._ops and target not in self._found:
             from shardwise.exchange.torch_operator import Operator
 
-            self._found[target] = TorchOp(self._ops[target], Operator(self._ops[target].schema))
+            self._found[target] = _UsersOp(self._ops[target], Operator(self._ops[target].schema))
         return self._found.get(target)
 
 
 class TorchOp:
-    def __init__(self, op: Op, operator: Operator) -> None:
-        self._op, self._operator = op, operator
+    """An op whose `torch_op` is a call's operator."""
+
+    def __init__(self, op: Op) -> None:
+        self._op = op
 
     def expand(
         self, b: Builder, arguments: Mapping[str, Any], under_autocast: bool
     ) -> list[Tensor]:
         """Draft the op's call, from the operator's arguments by name."""
-        op, parameters = self._op, self._operator.parameters
+        op = self._op
         if op.is_default:
             raise Unmappable(f"{op.name} has no spmd_rule")
-        if self._operator.is_random:
-            raise Unmappable("it draws random numbers, on which its shards would not agree")
-        values = [arguments.get(each.name, each.default_value) for each in parameters]
-        for parameter, value in list(zip(parameters, values))[len(op.schema.args) :]:
-            if value is not parameter.default_value and value != parameter.default_value:
-                raise Unmappable(f"it is given {parameter.name}, which {op.name} lacks")
-        if under_autocast and self._operator.casts_inputs and is_floating(b.dtype):
-            values = [_autocast(b, value) for value in values]
+        values = self._values(arguments)
+        if under_autocast and self._casts_inputs():
+            values = [autocast(b, value) for value in values]
         return b.outputs(op.name, *map(self._converted, op.schema.args, values))
+
+    def _values(self, arguments: Mapping[str, Any]) -> list[Any]:
+        """An op of aten.yaml has ATen's names and defaults, so PyTorch need not be asked."""
+        given = {"x" if name == "self" else name: value for name, value in arguments.items()}
+        values = [
+            given.pop(each.name, None if each.optional else each.default)
+            for each in self._op.schema.args
+        ]
+        for name in [name for name, value in given.items() if value is not None]:
+            raise Unmappable(f"it is given {name}, which {self._op.name} lacks")
+        return values
+
+    def _casts_inputs(self) -> bool:
+        """Each of ATen's autocast policies casts to the dtype that the result then has."""
+        return True
 
     def _converted(self, argument: Argument, value: Any) -> Any:
         items = value if isinstance(value, list) else [value]
@@ -68,12 +82,43 @@ class TorchOp:
         return value
 
 
-def _autocast(b: Builder, value: Any) -> Any:
+class _UsersOp(TorchOp):
+    def __init__(self, op: Op, operator: Operator) -> None:
+        super().__init__(op)
+        self._operator = operator
+
+    def _values(self, arguments: Mapping[str, Any]) -> list[Any]:
+        op, parameters = self._op, self._operator.parameters
+        if self._operator.is_random:
+            raise Unmappable("it draws random numbers, on which its shards would not agree")
+        values = [arguments.get(each.name, each.default_value) for each in parameters]
+        for parameter, value in list(zip(parameters, values))[len(op.schema.args) :]:
+            if value is not parameter.default_value and value != parameter.default_value:
+                raise Unmappable(f"it is given {parameter.name}, which {op.name} lacks")
+        return values
+
+    def _casts_inputs(self) -> bool:
+        return self._operator.casts_inputs
+
+
+def aten_op(target: str) -> TorchOp | None:
+    """The op of aten.yaml that a program's call is of."""
+    return _aten_ops().get(target) if target.startswith("aten.") else None
+
+
+@cache
+def _aten_ops() -> dict[str, TorchOp]:
+    from shardwise.aten.registry import OPS
+
+    return {_target(op.schema.torch_op): TorchOp(op) for op in OPS if op.schema.torch_op}
+
+
+def autocast(b: Builder, value: Any) -> Any:
     """A trace lacks the casts, and shows their dtype only in the result's."""
     if isinstance(value, list):
-        return [_autocast(b, item) for item in value]
-    is_cast = isinstance(value, Tensor) and value.dtype in ("float32", "float16", "bfloat16")
-    return b.cast(value) if is_cast else value
+        return [autocast(b, item) for item in value]
+    is_cast = isinstance(value, Tensor) and value.dtype in _AUTOCAST_TYPES
+    return b.cast(value) if is_cast and b.dtype in _AUTOCAST_TYPES else value
 
 
 def _target(torch_op: str) -> str:

@@ -9,6 +9,7 @@ from types import MappingProxyType
 from typing import Any, get_args
 
 from shardwise import dtypes
+from shardwise.built_in import registry_for
 from shardwise.engine import Op
 from shardwise.errors import ShardingError, did_you_mean
 from shardwise.files import reading, write_document
@@ -83,9 +84,7 @@ class Graph:
         """The op of this name, from the graph's own registry or else from the built-in one."""
         if self._registry is not None and name in self._registry:
             return self._registry.get(name)
-        from shardwise import registry
-
-        return registry.get(name)
+        return registry_for(name).get(name)
 
     def input(
         self, name: str, shape: Sequence[int], dtype: str = "float32", *, trainable: bool = False

@@ -3,6 +3,7 @@
 from functools import lru_cache
 from types import ModuleType
 
+from shardwise.built_in import registry_for
 from shardwise.engine import Op, Registry
 
 __all__: list[str] = []
@@ -23,12 +24,11 @@ def _beside_built_in(registry: Registry) -> Registry:
 
     If its name or its gradient's is taken, both get a prefix: `sum` becomes `custom_sum`.
     """
-    from shardwise.registry import OPS
-
     renamed: dict[Op, Op] = {}
     for op in registry:
         family = [each for each in (op, op.backward, op.autograd) if each]
-        if op.schema.torch_op and op not in renamed and any(each.name in OPS for each in family):
+        is_taken = any(each.name in registry_for(each.name) for each in family)
+        if op.schema.torch_op and op not in renamed and is_taken:
             prefix = _PREFIX
             while any(prefix + each.name in registry for each in family):
                 prefix += _PREFIX

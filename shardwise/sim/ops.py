@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Generator, Mapping, Sequence
 from functools import partial
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardwise.engine import Exchange, LocalCall, Op, Result, Routing
+from shardwise.engine import Exchange, LocalCall, Op, Result, Routing, roles_of
 from shardwise.errors import ShardingError
 from shardwise.resharding.shards import group_of
 from shardwise.sim.arrays import Array, numpy_type
@@ -132,6 +133,9 @@ def execute(
         tensors = _local_inputs(call, {label: held[device] for label, held in shards.items()})
         given = {**substituted(template, tensors), **call.attributes, **call.parameters}
         own_noise = draws[device] if draws else None
+        if work.outputs and runs_in_torch(op) and _is_idle(op, work.outputs, tensors, device):
+            returned.append(None)
+            continue
         returned.append(_on_device(device, _call, _function(op, call), given, own_noise))
     if isinstance(returned[0], Generator):
         returned = _in_lockstep(returned, work)
@@ -140,7 +144,11 @@ def execute(
 
     outputs: dict[str, list[Any]] = {}
     for device, (call, values) in enumerate(zip(work.calls, returned)):
-        for label, value in labelled(_named(op, values).items()).items():
+        if values is None and runs_in_torch(op):
+            made = {label: _zeros(spec)[device] for label, spec in work.outputs.items()}
+        else:
+            made = labelled(_named(op, values).items())
+        for label, value in made.items():
             if label in call.pads:
                 shape = work.outputs[label].local_shape(device)
                 value = _on_device(device, _padded, value, call.pads[label], shape)
@@ -149,6 +157,17 @@ def execute(
         if len(held) != len(returned):
             raise Mismatch(f"only {len(held)} of {len(returned)} devices give {label}")
     return outputs
+
+
+def _is_idle(
+    op: Op, outputs: Mapping[str, TensorSpec], inputs: Mapping[str, Array], device: int
+) -> bool:
+    """As in a real run, an operator is spared the empty shards that leave nothing but zeros."""
+    if not any(prod(spec.local_shape(device)) for spec in outputs.values()):
+        return True
+    roles = zip(roles_of(op.schema)[0], op.schema.args)
+    seeds = {argument.name for role, argument in roles if role.kind == "output_grad"}
+    return bool(seeds) and not any(x.size for label, x in inputs.items() if name_of(label) in seeds)
 
 
 def _function(op: Op, call: LocalCall) -> Callable[..., Any]:

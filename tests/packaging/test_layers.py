@@ -16,6 +16,7 @@ LAYERS = [
     "resharding",
     "shardwise engine",
     "rules",
+    "aten",
     "generated generator",
     "graph compat exchange",
     "plan targets",
@@ -27,7 +28,7 @@ LAYERS = [
 HEIGHTS = {part: height for height, line in enumerate(LAYERS) for part in line.split()}
 PARTS = {
     **{f"shardwise.{name}": "values" for name in VALUES.split()},
-    **{f"shardwise.{name}": "generated" for name in ("ops", "reverse", "registry")},
+    **{f"shardwise.{name}": "generated" for name in ("ops", "reverse", "registry", "built_in")},
     "shardwise.plan.frontend": "frontend",  # a released import path
     "generator.__main__": "__main__",
 }

@@ -13,6 +13,10 @@ def filled(value: Number) -> Expansion:
     return lambda b, _, size=None, fill_value=value: b.full(b.shape, fill_value, b.dtype)
 
 
+def uninitialised(b: Builder, first: object, **_: object) -> Tensor:
+    return b.full(b.shape, 0, b.dtype)
+
+
 def filled_like(value: Number) -> Expansion:
     return lambda b, x, fill_value=value: b.full_like(x, fill_value, b.dtype)
 

@@ -53,24 +53,49 @@ def comparison(op: str) -> Expansion:
 
 
 def _common_dtype(x: Tensor, other: Operand) -> str:
-    if isinstance(other, Tensor):
-        return dtypes.promote(x.dtype, other.dtype)
-    if isinstance(other, float) and not dtypes.is_floating(x.dtype):
-        return "float32"
-    return "int64" if x.dtype == "bool" and not isinstance(other, bool) else x.dtype
+    """A number or a 0-d tensor counts only if it is of a higher kind, as a float is to an int."""
+    if not isinstance(other, Tensor):
+        dtype = {bool: "bool", int: "int64", float: "float32"}[type(other)]
+        return dtype if _kind(dtype) > _kind(x.dtype) else x.dtype
+    weak, strong = sorted((x, other), key=lambda each: each.ndim)
+    if strong.ndim and not weak.ndim and _kind(weak.dtype) <= _kind(strong.dtype):
+        return strong.dtype
+    return dtypes.promote(x.dtype, other.dtype)
+
+
+def _kind(dtype: str) -> int:
+    return (dtype != "bool") + dtypes.is_floating(dtype) + dtype.startswith("complex")
+
+
+def accumulated(dtype: str) -> str:
+    """The dtype in which PyTorch's kernels compute a result of this one."""
+    return "float32" if dtype in ("float16", "bfloat16") else dtype
+
+
+def _scaled(b: Builder, op: str, x: Tensor, by: Operand) -> Tensor:
+    """A scalar factor or divisor is not rounded to half precision, in which it may overflow."""
+    is_rounded = isinstance(by, Tensor) and (by.ndim or by.dtype == b.dtype)
+    dtype = b.dtype if is_rounded else accumulated(b.dtype)
+    return b.cast(b.outputs(op, b.cast(b.cast(x), dtype), b.cast(by, dtype))[0])
+
+
+def _summed(b: Builder, op: str, x: Tensor, other: Tensor, alpha: Number) -> Tensor:
+    dtype = b.dtype if alpha == 1 else accumulated(b.dtype)
+    x, other = b.cast(b.cast(x), dtype), b.cast(b.cast(other), dtype)
+    return b.cast(b.outputs(op, x, b.affine(other, alpha))[0])
 
 
 def add(b: Builder, x: Tensor, other: Operand, alpha: Number = 1) -> Tensor:
     if b.dtype == "bool":
         return b.logical_or(x, b.cast(other))
     if isinstance(other, Tensor):
-        return b.add(b.cast(x), b.affine(b.cast(other), alpha))
+        return _summed(b, "add", x, other, alpha)
     return b.affine(b.cast(x), 1, other * alpha)
 
 
 def subtract(b: Builder, x: Tensor, other: Operand, alpha: Number = 1) -> Tensor:
     if isinstance(other, Tensor):
-        return b.subtract(b.cast(x), b.affine(b.cast(other), alpha))
+        return _summed(b, "subtract", x, other, alpha)
     return b.affine(b.cast(x), 1, -other * alpha)
 
 
@@ -84,16 +109,20 @@ def multiply(b: Builder, x: Tensor, other: Operand) -> Tensor:
     if b.dtype == "bool":
         return b.logical_and(x, b.cast(other))
     if isinstance(other, Tensor):
-        return b.multiply(b.cast(x), b.cast(other))
+        return _scaled(b, "multiply", x, other)
     return b.affine(b.cast(x), other + 0)  # a bool becomes a number
 
 
 def divide(b: Builder, x: Tensor, other: Operand, rounding_mode: str | None = None) -> Tensor:
     if rounding_mode is not None:
-        return b.outputs(f"{rounding_mode}_divide", b.cast(x), b.cast(other))[0]
+        return _scaled(b, f"{rounding_mode}_divide", x, other)
     if isinstance(other, Tensor) or other == 0:
-        return b.divide(b.cast(x), b.cast(other))
+        return _scaled(b, "divide", x, other)
     return b.div_scale(b.cast(x), other)
+
+
+def floor_divide(b: Builder, x: Tensor, other: Operand) -> Tensor:
+    return divide(b, x, other, "floor")
 
 
 def negate(b: Builder, x: Tensor) -> Tensor:
@@ -106,25 +135,11 @@ def power(b: Builder, x: Operand, exponent: Operand) -> Tensor:
     return b.pow(b.cast(x), exponent)
 
 
-def add_product(
-    b: Builder, x: Tensor, tensor1: Tensor, tensor2: Tensor, value: Number = 1
-) -> Tensor:
-    return add(b, x, multiply(b, tensor1, tensor2), value)
-
-
-def add_quotient(
-    b: Builder, x: Tensor, tensor1: Tensor, tensor2: Tensor, value: Number = 1
-) -> Tensor:
-    return add(b, x, divide(b, tensor1, tensor2), value)
-
-
-def lerp(b: Builder, x: Tensor, end: Tensor, weight: Operand) -> Tensor:
-    return add(b, x, multiply(b, subtract(b, end, x), weight))
-
-
 def clamp(b: Builder, x: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     x = b.cast(x)
-    if isinstance(min, Tensor) or isinstance(max, Tensor) or not dtypes.is_floating(x.dtype):
+    if isinstance(min, Tensor) or isinstance(max, Tensor):
+        return b.aten_clamp(x, *(bound and b.cast(bound) for bound in (min, max)))
+    if not dtypes.is_floating(x.dtype):
         x = x if min is None else b.maximum(x, b.cast(min))
         return x if max is None else b.minimum(x, b.cast(max))
     # Not `clip`: PyTorch passes the gradient at a bound too.
@@ -214,3 +229,11 @@ def convert(b: Builder, x: Tensor, other: Tensor | None = None, copy: bool = Fal
 
 def copy(b: Builder, x: Tensor, src: Operand) -> Tensor:
     return b.expand(b.cast(src), x.shape)
+
+
+def as_complex(b: Builder, x: Tensor) -> Tensor:
+    return b.aten_complex(*b.outputs("unbind", x, x.ndim - 1))
+
+
+def conjugate(b: Builder, x: Tensor) -> Tensor:
+    return b.aten_conj_physical(x) if x.dtype.startswith("complex") else x

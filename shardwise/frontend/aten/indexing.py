@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from math import prod
 
-from shardwise.frontend.aten.elementwise import Operand, masked_fill
+from shardwise.frontend.aten.elementwise import Operand, accumulated, masked_fill
 from shardwise.frontend.aten.movement import move
 from shardwise.frontend.builder import Builder, Number, Tensor, Unmappable
+
+_SUM, _MEAN, _MAX = range(3)  # an embedding bag's `mode`
 
 
 def embedding(
@@ -58,9 +60,11 @@ def scatter(
     reduce: str = "assign",
 ) -> Tensor:
     axis = x.axis(dim)
-    if any(size != index.shape[at] for at, size in enumerate(x.shape) if at != axis):
-        raise Unmappable("the index is smaller than the tensor")
     values = _cropped(b, src, index.shape) if src else b.full_like(index, value, x.dtype)
+    if reduce == "multiply":
+        return b.aten_scatter_reduce(x, axis, index, values, "prod")
+    if any(size != index.shape[at] for at, size in enumerate(x.shape) if at != axis):
+        return b.outputs(f"aten_scatter{'_add' * (reduce == 'add')}", x, axis, index, values)[0]
     return b.put_along_axis(x, index, values, axis, reduce)
 
 
@@ -134,7 +138,12 @@ def index_add(
 
 
 def index_fill(b: Builder, x: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
-    return index_copy(b, x, dim, index, b.cast(value))
+    """Through a mask, so that an index which is repeated counts once in the value's gradient."""
+    size = x.shape[x.axis(dim) :][:1] or (1,)
+    index = b.reshape(index, [prod(index.shape)])
+    marks = b.index_put(b.full(size, 0, "int64"), [index], b.full(index.shape, 1, "int64"))
+    shape = size + (1,) * (x.ndim - x.axis(dim) - 1) if x.ndim else ()
+    return masked_fill(b, x, b.reshape(marks, shape), value)
 
 
 def one_hot(b: Builder, x: Tensor, num_classes: int = -1) -> Tensor:
@@ -152,41 +161,67 @@ def histogram(b: Builder, x: Tensor, bins: int = 100, min: Number = 0, max: Numb
     return b.cast(b.sum(b.equal(position, b.arange(0, bins, 1, "float64")), [0]))
 
 
-def upsample_nearest(
-    b: Builder,
-    x: Tensor,
-    output_size: Sequence[int] | None,
-    scale_factors: Sequence[float] | None = None,
+def take(b: Builder, x: Tensor, index: Tensor) -> Tensor:
+    return b.reshape(
+        index_select(b, b.reshape(x, [prod(x.shape)]), 0, _wrapped(b, index, prod(x.shape))),
+        b.shape,
+    )
+
+
+def _wrapped(b: Builder, index: Tensor, size: int) -> Tensor:
+    """With negative indices counted from the end."""
+    return b.where(b.less_than(index, b.cast(0, index.dtype)), b.affine(index, 1, size), index)
+
+
+def as_strided(
+    b: Builder, x: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int = 0
 ) -> Tensor:
-    for axis in range(2, x.ndim):
-        step = 1 / scale_factors[axis - 2] if scale_factors else x.shape[axis] / b.shape[axis]
-        at = b.affine(b.arange(0, b.shape[axis], 1, "float32"), step)
-        x = _sample(b, x, axis, b.floor(at))
-    return x
+    """`x` is the flat memory behind the call's argument."""
+    at = b.cast(storage_offset, "int64")
+    for count, step in zip(size, stride):
+        at = b.add(b.unsqueeze(at, [at.ndim]), b.affine(b.arange(0, count), step))
+    return b.reshape(index_select(b, x, 0, at), b.shape)
 
 
-def upsample_linear(
+def embedding_bag(
     b: Builder,
-    x: Tensor,
-    output_size: Sequence[int] | None,
-    align_corners: bool,
-    scale_factors: Sequence[float] | None = None,
+    weight: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    scale_grad_by_freq: bool = False,
+    mode: int = _SUM,
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
 ) -> Tensor:
-    for axis in range(2, x.ndim):
-        old, new = x.shape[axis], b.shape[axis]
-        at = b.arange(0, new, 1, "float64")
-        if align_corners:
-            at = b.affine(at, (old - 1) / max(new - 1, 1))
-        else:
-            step = 1 / scale_factors[axis - 2] if scale_factors else old / new
-            at = b.relu(b.affine(at, step, (step - 1) / 2))
-        below = b.floor(at)
-        weight = b.reshape(b.cast(b.subtract(at, below)), (new,) + (1,) * (x.ndim - axis - 1))
-        lower, upper = _sample(b, x, axis, below), _sample(b, x, axis, b.affine(below, 1, 1))
-        x = b.add(lower, b.multiply(b.subtract(upper, lower), weight))
-    return x
+    """The operator's other results have sizes that depend on the device, so it has no entry."""
+    if sparse or indices.ndim != 1:
+        raise Unmappable("its gradient is sparse, or its indices are not flat")
+    (count,), (bags, width) = indices.shape, b.shape
+    rows = embedding(b, weight, indices, scale_grad_by_freq=scale_grad_by_freq)
+    if per_sample_weights:
+        rows = b.multiply(rows, b.unsqueeze(per_sample_weights, [1]))
+    position = b.arange(0, count)
+    # One more bag takes the padding, and what follows the last offset.
+    bag = b.affine(b.aten_bucketize(position, b.cast(offsets, "int64"), right=True), 1, -1)
+    if padding_idx is not None and padding_idx >= 0:
+        is_padding = b.equal(indices, b.cast(padding_idx, indices.dtype))
+        bag = b.where(is_padding, b.cast(bags, "int64"), bag)
 
+    def zeros(dtype: str, columns: int = width) -> Tensor:
+        return b.full((bags + 1, columns), 0, dtype)
 
-def _sample(b: Builder, x: Tensor, axis: int, at: Tensor) -> Tensor:
-    last = b.cast(x.shape[axis] - 1, "int64")
-    return b.index_select(x, b.minimum(b.cast(at, "int64"), last), axis)
+    if mode == _MAX:  # of equal values, only the first gets the gradient
+        at = b.expand(b.unsqueeze(bag, [1]), rows.shape)
+        best = b.aten_scatter_reduce(zeros(b.dtype), 0, at, b.detach(rows), "amax", False)
+        is_best = b.equal(rows, b.index_select(best, bag, 0))
+        places = b.where(is_best, b.unsqueeze(position, [1]), b.cast(count, "int64"))
+        first = b.aten_scatter_reduce(zeros("int64"), 0, at, places, "amin", False)
+        rows = b.where(b.equal(places, b.index_select(first, bag, 0)), rows, b.cast(0))
+    dtype = accumulated(b.dtype)
+    out = b.index_put(zeros(dtype), [bag], b.cast(rows, dtype), True)
+    if mode == _MEAN:
+        sizes = b.index_put(zeros(dtype, 1), [bag], b.full((count, 1), 1, dtype), True)
+        out = b.divide(out, b.maximum(sizes, b.cast(1, dtype)))
+    return b.cast(b.narrow(out, 0, 0, bags))

@@ -1,6 +1,7 @@
 """Matrix products."""
 
-from shardwise.frontend.builder import Builder, Number, Tensor
+from shardwise.frontend.aten.elementwise import conjugate
+from shardwise.frontend.builder import Builder, Number, Tensor, Unmappable
 
 
 def unflattened(x: Tensor) -> Tensor:
@@ -55,8 +56,30 @@ def add_matmul(
     if (beta, alpha, y.ndim) == (1, 1, 2):
         weight, transposed = untransposed(y)
         return _times_weight(b, x, weight, bias, transposed)
-    product = b.affine(matmul(b, x, other=y), alpha)
+    return _plus(b, matmul(b, x, other=y), alpha, bias, beta)
+
+
+def add_batch_matmuls(
+    b: Builder, bias: Tensor, batch1: Tensor, batch2: Tensor, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    return _plus(b, b.einsum([b.cast(batch1), b.cast(batch2)], "bij,bjk->ik"), alpha, bias, beta)
+
+
+def add_outer(
+    b: Builder, bias: Tensor, vec1: Tensor, vec2: Tensor, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    if b.dtype == "bool":
+        raise Unmappable("its operands are truth values")
+    return _plus(b, outer(b, vec1, vec2), alpha, bias, beta)
+
+
+def _plus(b: Builder, product: Tensor, alpha: Number, bias: Tensor, beta: Number) -> Tensor:
+    product = b.affine(product, alpha)
     return b.add(product, b.affine(b.cast(bias), beta)) if beta else product  # 0 hides a NaN
+
+
+def conjugate_dot(b: Builder, x: Tensor, other: Tensor) -> Tensor:
+    return matmul(b, conjugate(b, x), other=other)
 
 
 def outer(b: Builder, x: Tensor, vec2: Tensor) -> Tensor:

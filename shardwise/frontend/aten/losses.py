@@ -1,9 +1,12 @@
 """Loss functions."""
 
+from math import prod
+from typing import Any
+
 from shardwise import dtypes
-from shardwise.frontend.aten.elementwise import clamp
+from shardwise.frontend.aten.elementwise import Expansion
 from shardwise.frontend.aten.linalg import unflattened
-from shardwise.frontend.builder import Builder, Tensor, Unmappable
+from shardwise.frontend.builder import Builder, Tensor
 
 _NONE, _MEAN, _SUM = range(3)  # ATen's `reduction`
 
@@ -23,8 +26,6 @@ def cross_entropy(
     ignore_index: int = -100,
     label_smoothing: float = 0.0,
 ) -> Tensor:
-    if weight and label_smoothing:
-        raise Unmappable("it has both class weights and label smoothing")
     axis = min(1, logits.ndim - 1)
     if dtypes.is_floating(target.dtype):
         shares = b.affine(b.cast(target), 1 - label_smoothing, label_smoothing / logits.shape[axis])
@@ -41,11 +42,22 @@ def cross_entropy(
     _, losses = b.outputs(
         "cross_entropy_with_softmax", logits, labels, ignore_index=ignore_index, axis=axis
     )
+    losses, weights = _weighted(b, losses, labels, weight, ignore_index)
     if label_smoothing:
-        uniform = b.subtract(b.logsumexp(logits, [axis], True), b.mean(logits, [axis], True))
-        uniform = b.multiply(uniform, b.cast(_counts(b, labels, ignore_index)))
-        losses = b.add(b.affine(losses, 1 - label_smoothing), b.affine(uniform, label_smoothing))
-    return _weighted(b, losses, labels, weight, reduction, ignore_index)
+        uniform = b.affine(_uniform_loss(b, logits, weight, axis), label_smoothing)
+        losses = b.add(b.affine(losses, 1 - label_smoothing), uniform)
+    if label_smoothing or weight:  # a mean of no labels has an infinite gradient, which stops here
+        losses = b.where(_counts(b, labels, ignore_index), losses, b.cast(0))
+    return _averaged(b, losses, weights, reduction)
+
+
+def _uniform_loss(b: Builder, logits: Tensor, weight: Tensor | None, axis: int) -> Tensor:
+    """The mean of every class's loss."""
+    total = b.logsumexp(logits, [axis], True)
+    if weight is None:
+        return b.subtract(total, b.mean(logits, [axis], True))
+    weight = b.reshape(b.cast(weight), weight.shape + (1,) * (logits.ndim - axis - 1))
+    return b.mean(b.multiply(b.subtract(total, logits), weight), [axis], True)
 
 
 def negative_log_likelihood(
@@ -59,8 +71,9 @@ def negative_log_likelihood(
     axis = min(1, x.ndim - 1)
     labels = _labels(b, target, x, axis)
     picked = b.take_along_axis(x, _valid(b, labels, ignore_index), axis)
-    losses = b.where(_counts(b, labels, ignore_index), b.affine(picked, -1), b.cast(0))
-    return _weighted(b, losses, labels, weight, reduction, ignore_index)
+    losses, weights = _weighted(b, b.affine(picked, -1), labels, weight, ignore_index)
+    losses = b.where(_counts(b, labels, ignore_index), losses, b.cast(0))
+    return _averaged(b, losses, weights, reduction)
 
 
 def _labels(b: Builder, target: Tensor, scores: Tensor, axis: int) -> Tensor:
@@ -76,14 +89,9 @@ def _valid(b: Builder, labels: Tensor, ignore_index: int) -> Tensor:
 
 
 def _weighted(
-    b: Builder,
-    losses: Tensor,
-    labels: Tensor,
-    weight: Tensor | None,
-    reduction: int,
-    ignore_index: int,
-) -> Tensor:
-    """Reduce losses that are zero where the label is ignored. The mean is over the others."""
+    b: Builder, losses: Tensor, labels: Tensor, weight: Tensor | None, ignore_index: int
+) -> tuple[Tensor, Tensor]:
+    """The losses times their classes' weights, and those weights: zero for an ignored label."""
     weights = b.cast(
         _counts(b, labels, ignore_index), "float64" if b.dtype == "float64" else "float32"
     )
@@ -91,8 +99,12 @@ def _weighted(
         at = b.unsqueeze(_valid(b, labels, ignore_index), [labels.ndim])
         weights = b.multiply(weights, b.cast(b.gather_nd(weight, at), weights.dtype))
         losses = b.multiply(losses, b.cast(weights))
-    if reduction == _MEAN:
-        return b.divide(b.sum(losses), b.cast(b.sum(weights)))
+    return losses, weights
+
+
+def _averaged(b: Builder, losses: Tensor, weights: Tensor, reduction: int) -> Tensor:
+    if reduction == _MEAN:  # in half precision, either sum may overflow
+        return b.cast(b.divide(b.sum(b.cast(losses, weights.dtype)), b.sum(weights)))
     return _reduced(b, losses, reduction)
 
 
@@ -108,50 +120,22 @@ def absolute_error(b: Builder, x: Tensor, target: Tensor, reduction: int = _MEAN
     return _reduced(b, b.abs(_error(b, x, target)), reduction)
 
 
-def huber(
-    b: Builder, x: Tensor, target: Tensor, reduction: int = _MEAN, delta: float = 1.0
-) -> Tensor:
-    size = b.abs(_error(b, x, target))
-    near, far = b.affine(b.square(size), 0.5), b.affine(size, delta, -0.5 * delta**2)
-    return _reduced(b, b.where(b.less_than(size, b.cast(delta)), near, far), reduction)
+def per_sample(op: str) -> Expansion:
+    """A loss of aten.yaml. Our own reductions keep a mean's gradient sharded."""
+
+    def expand(b: Builder, x: Tensor, reduction: int = _MEAN, **given: Any) -> Tensor:
+        given = {name: _floats_cast(b, value) for name, value in given.items()}
+        return _reduced(b, b.outputs(op, b.cast(x), reduction=_NONE, **given)[0], reduction)
+
+    return expand
 
 
-def smooth_absolute_error(
-    b: Builder, x: Tensor, target: Tensor, reduction: int = _MEAN, beta: float = 1.0
-) -> Tensor:
-    if not beta:
-        return absolute_error(b, x, target, reduction)
-    return b.div_scale(huber(b, x, target, reduction, beta), beta)
+def _floats_cast(b: Builder, value: Any) -> Any:
+    return b.cast(value) if isinstance(value, Tensor) and dtypes.is_floating(value.dtype) else value
 
 
-def binary_cross_entropy(
-    b: Builder, x: Tensor, target: Tensor, weight: Tensor | None = None, reduction: int = _MEAN
-) -> Tensor:
-    yes, no = (clamp(b, b.log(chance), -100) for chance in (x, b.affine(x, -1, 1)))
-    return _binary_loss(b, yes, no, target, weight, reduction)
-
-
-def binary_cross_entropy_with_logits(
-    b: Builder,
-    x: Tensor,
-    target: Tensor,
-    weight: Tensor | None = None,
-    pos_weight: Tensor | None = None,
-    reduction: int = _MEAN,
-) -> Tensor:
-    yes, no = b.logsigmoid(b.cast(x)), b.logsigmoid(b.affine(b.cast(x), -1))
-    yes = b.multiply(yes, b.cast(pos_weight)) if pos_weight else yes
-    return _binary_loss(b, yes, no, target, weight, reduction)
-
-
-def _binary_loss(
-    b: Builder,
-    log_yes: Tensor,
-    log_no: Tensor,
-    target: Tensor,
-    weight: Tensor | None,
-    reduction: int,
-) -> Tensor:
-    target = b.cast(target)
-    losses = b.subtract(b.multiply(b.affine(target, 1, -1), log_no), b.multiply(target, log_yes))
-    return _reduced(b, b.multiply(losses, b.cast(weight)) if weight else losses, reduction)
+def multi_margin(b: Builder, x: Tensor, target: Tensor, **given: Any) -> Tensor:
+    rows = b.reshape(x, (prod(x.shape[:-1]), prod(x.shape[-1:])))
+    given["target"] = b.reshape(target, rows.shape[:1])
+    loss: Tensor = per_sample("aten_multi_margin_loss")(b, rows, **given)
+    return loss

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from shardwise.frontend.aten.elementwise import Expansion
 from shardwise.frontend.builder import Builder, Number, Tensor
 
 
@@ -38,11 +39,11 @@ def as_list(given: int | Sequence[int]) -> list[int]:
 
 
 def repeat(b: Builder, x: Tensor, repeats: Sequence[int]) -> Tensor:
-    return b.tile(x, repeats)
+    return b.tile(x, repeats) if all(repeats) else b.full(b.shape, 0, x.dtype)
 
 
 def tile(b: Builder, x: Tensor, dims: Sequence[int]) -> Tensor:
-    return b.tile(x, [1] * (x.ndim - len(dims)) + list(dims))
+    return repeat(b, x, [1] * (x.ndim - len(dims)) + list(dims))
 
 
 def repeat_each(
@@ -67,17 +68,24 @@ def pad(
     """`pad` has a pair per axis, from the last axis back. A negative amount crops."""
     amounts = [0] * (2 * x.ndim)
     for axis, before, after in zip(reversed(range(x.ndim)), pad[::2], pad[1::2]):
-        x = b.narrow(x, axis, max(-before, 0), x.shape[axis] - max(-after, 0))
+        crop = max(-before, 0), max(-after, 0)
         before, after = max(before, 0), max(after, 0)
+        if mode in ("constant", "circular"):  # the others take their borders from the whole axis
+            x, crop = b.narrow(x, axis, crop[0], x.shape[axis] - crop[1]), (0, 0)
         if mode == "constant":
             amounts[2 * axis : 2 * axis + 2] = before, after
         else:
             x = b.join(
                 [_border(b, x, axis, -before, mode), x, _border(b, x, axis, after, mode)], axis
             )
+            x = b.narrow(x, axis, crop[0], x.shape[axis] - crop[1])
     if not any(amounts):
         return x
     return b.pad(x, amounts, int(value or 0) if "int" in x.dtype else value or 0)
+
+
+def padded(mode: str) -> Expansion:
+    return lambda b, x, padding: pad(b, x, padding, mode)
 
 
 def _border(b: Builder, x: Tensor, axis: int, reach: int, mode: str) -> Tensor:

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from math import prod
+from typing import Any
 
 from shardwise import dtypes
+from shardwise.frontend.aten.reductions import moments
 from shardwise.frontend.builder import Builder, Tensor
 
 _FLOAT32_EPSILON, _FLOAT64_EPSILON = 2.0**-23, 2.0**-52
+_RUNNING = ("running_mean", "running_var")
 
 
 def _widened(b: Builder, affine: Tensor) -> Tensor:
@@ -25,6 +28,20 @@ def layer_norm(
 ) -> Tensor:
     scale, shift = (p and b.reshape(_widened(b, p), [prod(p.shape)]) for p in (weight, bias))
     return b.native_layer_norm(b.cast(x), scale, shift, eps, x.ndim - len(normalized_shape))
+
+
+def native_layer_norm(
+    b: Builder, x: Tensor, normalized_shape: Sequence[int], **options: Any
+) -> list[Tensor]:
+    axes = range(x.ndim - len(normalized_shape), x.ndim)
+    out = layer_norm(b, x, normalized_shape, **options)
+    return [out, *_statistics(b, x, axes, options["eps"])]
+
+
+def _statistics(b: Builder, x: Tensor, axes: Sequence[int], eps: float) -> list[Tensor]:
+    """The mean and the inverse deviation that ATen's kernels keep for their gradients."""
+    variance, mean = moments(b, b.detach(x), axes)
+    return [mean, b.rsqrt(b.affine(variance, 1, eps))]
 
 
 def rms_norm(
@@ -55,6 +72,34 @@ def group_norm(
 ) -> Tensor:
     scale, shift = (p and _widened(b, p) for p in (weight, bias))
     return b.group_norm(b.cast(x), scale, shift, eps, num_groups)
+
+
+def native_group_norm(
+    b: Builder,
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    group: int,
+    eps: float,
+    **_: int,
+) -> list[Tensor]:
+    groups = b.reshape(x, (x.shape[0], group, prod(x.shape[1:]) // group))
+    kept = [b.reshape(each, groups.shape[:2]) for each in _statistics(b, groups, [2], eps)]
+    return [group_norm(b, x, group, weight, bias, eps), *kept]
+
+
+def native_batch_norm(b: Builder, x: Tensor, training: bool = True, **options: Any) -> list[Tensor]:
+    out = batch_norm(b, x, training=training, **options)
+    if not training:
+        b.updates |= {name: options[name] for name in _RUNNING if options.get(name)}
+        return [out, *[b.full([0], 0, x.dtype)] * 2]
+    kept = _statistics(b, x, [0, *range(2, x.ndim)], options["eps"])
+    return [out, *(b.reshape(each, x.shape[1:2]) for each in kept), b.full([0], 0, "uint8")]
+
+
+def functional_batch_norm(b: Builder, x: Tensor, **options: Any) -> list[Tensor]:
+    """It returns the new running statistics, and changes nothing."""
+    return [*native_batch_norm(b, x, **options)[:3], *map(b.updates.pop, _RUNNING)]
 
 
 def batch_norm(
@@ -101,10 +146,7 @@ def instance_norm(
     if not use_input_stats:
         return batch_norm(b, x, weight, bias, running_mean, running_var, eps=eps)
     if running_mean and running_var:
-        pixels = range(2, x.ndim)
-        mean = b.mean(b.detach(x), pixels, True)
-        squares = b.sum(b.square(b.subtract(b.detach(x), mean)), pixels)
-        variance = b.div_scale(squares, prod(x.shape[2:]) - 1)
+        variance, mean = moments(b, b.detach(x), range(2, x.ndim), correction=1)
         for name, old, new in (
             ("running_mean", running_mean, mean),
             ("running_var", running_var, variance),

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from math import inf, prod
 
-from shardwise.frontend.aten.elementwise import Expansion
+from shardwise.frontend.aten.elementwise import Expansion, accumulated
 from shardwise.frontend.aten.movement import as_list
-from shardwise.frontend.builder import Builder, Tensor
+from shardwise.frontend.builder import Builder, Tensor, Unmappable
 
 Dims = int | Sequence[int] | None
 
@@ -43,27 +43,42 @@ def extreme(op: str) -> Expansion:
     return expand
 
 
-def variance_and_mean(
-    b: Builder,
-    x: Tensor,
-    dim: Dims = None,
-    unbiased: bool = True,
-    correction: float | None = None,
-    keepdim: bool = False,
-) -> list[Tensor]:
-    axes = _axes(x, dim)
-    mean = b.mean(x, axes, True)
-    squares = b.sum(b.square(b.subtract(x, mean)), axes, keepdim=keepdim)
-    count = prod(x.shape[axis] for axis in axes) - (unbiased if correction is None else correction)
-    return [b.divide(squares, b.cast(max(count, 0))), b.reshape(mean, squares.shape)]
+def moments(
+    b: Builder, x: Tensor, axes: Sequence[int], correction: float = 0
+) -> tuple[Tensor, Tensor]:
+    """The variance and the mean, with all axes kept, and in single precision at least.
+
+    Unlike ATen's kernel, these parts can be sharded along `axes`.
+    """
+    if x.dtype.startswith("complex"):
+        raise Unmappable("the tensor is complex")
+    x, count = b.cast(x, accumulated(x.dtype)), prod(x.shape[axis] for axis in axes)
+    # Measured from one of them, equal values have no deviation at all.
+    origin = b.amax(b.detach(x), axes, True) if count else b.cast(0, x.dtype)
+    x = b.subtract(x, origin)
+    mean = b.divide(b.sum(x, axes, keepdim=True), b.cast(count, x.dtype))
+    squares = b.sum(b.square(b.subtract(x, mean)), axes, keepdim=True)
+    return b.divide(squares, b.cast(max(count - correction, 0), x.dtype)), b.add(mean, origin)
 
 
-def variance(b: Builder, x: Tensor, **options: object) -> Tensor:
-    return variance_and_mean(b, x, **options)[0]  # type: ignore[arg-type]
+def spread(*, root: bool) -> Expansion:
+    """The variance or its root, and the mean."""
 
+    def expand(
+        b: Builder,
+        x: Tensor,
+        dim: Dims = None,
+        unbiased: bool = True,
+        correction: float | None = None,
+        keepdim: bool = False,
+    ) -> list[Tensor]:
+        out, mean = moments(b, x, _axes(x, dim), unbiased if correction is None else correction)
+        if root:  # whose gradient at 0 is 0 in PyTorch
+            zero = b.cast(0, out.dtype)
+            out = b.sqrt(b.where(b.equal(out, zero), zero, out))
+        return [b.reshape(b.cast(each), b.shape) for each in (out, mean)]
 
-def deviation(b: Builder, x: Tensor, **options: object) -> Tensor:
-    return b.sqrt(variance(b, x, **options))
+    return expand
 
 
 def vector_norm(
@@ -90,3 +105,7 @@ def norm(
     b: Builder, x: Tensor, p: float | None = 2, dim: Dims = None, keepdim: bool = False
 ) -> Tensor:
     return vector_norm(b, x, 2 if p is None else p, dim, keepdim)
+
+
+def distance(b: Builder, x: Tensor, other: Tensor, p: float = 2) -> Tensor:
+    return vector_norm(b, b.subtract(b.cast(x), b.cast(other)), p)

@@ -1,6 +1,7 @@
 """The mapping from ATen's overloads to our ops.
 
 A key lists overloads, with `.default` left out. An in-place op has the entry of its plain form.
+A call with no entry, or one that its entry refuses, goes to the op that aten.yaml declares for it.
 """
 
 from shardwise.frontend.aten import (
@@ -18,6 +19,7 @@ from shardwise.frontend.aten import (
     quantization,
     reductions,
     reshapes,
+    sampling,
     scans,
     slices,
     vision,
@@ -31,6 +33,10 @@ _SAME_NAME = (
     "abs acos acosh asin asinh atan atanh bitwise_not ceil cos cosh digamma erf erfinv exp expm1 "
     "floor hardswish lgamma log log10 log1p log2 logical_not mish reciprocal relu relu6 round "
     "rsqrt selu sigmoid sign silu sin sinh sqrt square tan tanh trunc"
+)
+_LOSSES = (
+    "binary_cross_entropy binary_cross_entropy_with_logits huber_loss multilabel_margin_loss "
+    "smooth_l1_loss soft_margin_loss"
 )
 
 _ENTRIES: dict[str, Expansion] = {
@@ -58,6 +64,8 @@ _ENTRIES: dict[str, Expansion] = {
     "isnan": elementwise.is_nan,
     "isinf": elementwise.is_infinite,
     "isfinite": elementwise.is_finite,
+    "view_as_complex": elementwise.as_complex,
+    "_conj _conj_physical": elementwise.conjugate,
     "nan_to_num": elementwise.nan_to_num,
     "dropout native_dropout": elementwise.dropout,
     "feature_dropout": elementwise.channel_dropout,
@@ -68,7 +76,7 @@ _ENTRIES: dict[str, Expansion] = {
     "mul.Tensor mul.Scalar multiply.Tensor": elementwise.multiply,
     "div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode true_divide.Tensor": elementwise.divide,
     "pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar": elementwise.power,
-    "floor_divide floor_divide.Scalar": binary("floor_divide"),
+    "floor_divide floor_divide.Scalar": elementwise.floor_divide,
     "remainder.Tensor remainder.Scalar": binary("remainder"),
     "maximum max.other": binary("maximum"),
     "minimum min.other": binary("minimum"),
@@ -85,9 +93,6 @@ _ENTRIES: dict[str, Expansion] = {
     "le.Tensor le.Scalar": comparison("less_equal"),
     "gt.Tensor gt.Scalar": comparison("greater_than"),
     "ge.Tensor ge.Scalar": comparison("greater_equal"),
-    "addcmul": elementwise.add_product,
-    "addcdiv": elementwise.add_quotient,
-    "lerp.Scalar lerp.Tensor": elementwise.lerp,
     "where.self where.ScalarSelf where.ScalarOther where.Scalar": elementwise.where,
     "masked_fill.Scalar masked_fill.Tensor": elementwise.masked_fill,
     # Copies and new tensors
@@ -97,6 +102,7 @@ _ENTRIES: dict[str, Expansion] = {
     "copy": elementwise.copy,
     "fill.Scalar fill.Tensor": creation.fill,
     "zeros new_zeros empty.memory_format new_empty full new_full": creation.filled(0),
+    "empty_strided new_empty_strided": creation.uninitialised,
     "ones new_ones": creation.filled(1),
     "zero zeros_like empty_like full_like": creation.filled_like(0),
     "ones_like": creation.filled_like(1),
@@ -107,6 +113,7 @@ _ENTRIES: dict[str, Expansion] = {
     # Rearrangements
     "view view_as reshape reshape_as _unsafe_view flatten.using_ints unflatten.int ravel "
     "squeeze squeeze.dim squeeze.dims": reshapes.reshape,
+    "resize resize_as": reshapes.resize,
     "unsqueeze": reshapes.unsqueeze,
     "expand expand_as broadcast_to": movement.expand,
     "permute": movement.permute,
@@ -119,8 +126,8 @@ _ENTRIES: dict[str, Expansion] = {
     "select.int": slices.select,
     "slice_scatter": slices.slice_scatter,
     "select_scatter": slices.select_scatter,
-    "split.Tensor split.sizes": joins.split,
-    "split_with_sizes": joins.split_sizes,
+    "split.Tensor split.sizes unsafe_split.Tensor": joins.split,
+    "split_with_sizes unsafe_split_with_sizes": joins.split_sizes,
     "chunk": joins.chunk,
     "tensor_split.sections": joins.split_evenly,
     "tensor_split.indices": joins.split_at,
@@ -135,13 +142,18 @@ _ENTRIES: dict[str, Expansion] = {
     "roll": movement.roll,
     "diff": slices.difference,
     "pad constant_pad_nd": movement.pad,
+    **{
+        f"{name}_pad{rank}d": movement.padded(mode)
+        for name, mode in (("reflection", "reflect"), ("replication", "replicate"))
+        for rank in (1, 2, 3)
+    },
     "pixel_shuffle": movement.pixel_shuffle,
     # Indices
     "embedding": indexing.embedding,
     "index_select": indexing.index_select,
     "gather": indexing.gather,
     "take_along_dim": indexing.take_along,
-    "scatter.src scatter.value": indexing.scatter,
+    "scatter.src scatter.value scatter.reduce scatter.value_reduce": indexing.scatter,
     "scatter_add": indexing.scatter_add,
     "index.Tensor": indexing.index,
     "index_put": indexing.index_put,
@@ -150,9 +162,10 @@ _ENTRIES: dict[str, Expansion] = {
     "index_fill.int_Scalar index_fill.int_Tensor": indexing.index_fill,
     "one_hot": indexing.one_hot,
     "histc": indexing.histogram,
-    **{f"upsample_nearest{rank}d.vec": indexing.upsample_nearest for rank in (1, 2, 3)},
-    "upsample_linear1d.vec upsample_bilinear2d.vec upsample_trilinear3d.vec": (
-        indexing.upsample_linear
+    "take": indexing.take,
+    "as_strided": indexing.as_strided,
+    "embedding_bag embedding_bag.padding_idx _embedding_bag _embedding_bag_forward_only": (
+        indexing.embedding_bag
     ),
     # Reductions, scans and sorts
     "sum sum.dim_IntList": reduction("sum"),
@@ -168,9 +181,11 @@ _ENTRIES: dict[str, Expansion] = {
     "argmin": position_of("argmin"),
     "max.dim": extreme("argmax"),
     "min.dim": extreme("argmin"),
-    "var var.dim var.correction": reductions.variance,
-    "std std.dim std.correction": reductions.deviation,
-    "var_mean var_mean.dim var_mean.correction": reductions.variance_and_mean,
+    **{
+        f"{name} {name}.dim {name}.correction": reductions.spread(root=name.startswith("std"))
+        for name in ("var", "var_mean", "std", "std_mean")
+    },
+    "dist": reductions.distance,
     "linalg_vector_norm": reductions.vector_norm,
     "norm.Scalar norm.ScalarOpt_dim": reductions.norm,
     "softmax.int _softmax": along("softmax"),
@@ -182,7 +197,10 @@ _ENTRIES: dict[str, Expansion] = {
     # Products
     "linear": linalg.linear,
     "matmul mm bmm mv dot": linalg.matmul,
-    "addmm baddbmm": linalg.add_matmul,
+    "addmm addmv baddbmm": linalg.add_matmul,
+    "addbmm": linalg.add_batch_matmuls,
+    "addr": linalg.add_outer,
+    "vdot": linalg.conjugate_dot,
     "outer": linalg.outer,
     "_scaled_mm": quantization.scaled_matmul,
     "_weight_int8pack_mm": quantization.int8_matmul,
@@ -193,7 +211,7 @@ _ENTRIES: dict[str, Expansion] = {
     "conv1d conv2d conv3d conv1d.padding conv2d.padding conv3d.padding convolution": (
         vision.convolution
     ),
-    "conv_transpose1d conv_transpose2d.input": vision.transposed_convolution,
+    "conv_transpose1d conv_transpose2d.input conv_transpose3d.input": vision.transposed_convolution,
     "max_pool1d": vision.pool("max", 1),
     "max_pool2d max_pool2d_with_indices": vision.pool("max", 2),
     "avg_pool1d": vision.pool("avg", 1),
@@ -202,20 +220,38 @@ _ENTRIES: dict[str, Expansion] = {
     "adaptive_avg_pool2d _adaptive_avg_pool2d": vision.adaptive_pool("avg", 2),
     "adaptive_max_pool1d": vision.adaptive_pool("max", 1),
     "adaptive_max_pool2d": vision.adaptive_pool("max", 2),
-    "layer_norm native_layer_norm": norms.layer_norm,
+    "layer_norm": norms.layer_norm,
+    "native_layer_norm": norms.native_layer_norm,
     "rms_norm": norms.rms_norm,
     "group_norm": norms.group_norm,
     "batch_norm _native_batch_norm_legit_no_training": norms.batch_norm,
+    "native_group_norm": norms.native_group_norm,
+    "native_batch_norm _native_batch_norm_legit _native_batch_norm_legit.no_stats "
+    "_batch_norm_with_update": norms.native_batch_norm,
+    "_native_batch_norm_legit_functional": norms.functional_batch_norm,
     "instance_norm": norms.instance_norm,
     # Losses
     "cross_entropy_loss": losses.cross_entropy,
     "nll_loss nll_loss_nd": losses.negative_log_likelihood,
     "mse_loss": losses.squared_error,
     "l1_loss": losses.absolute_error,
-    "huber_loss": losses.huber,
-    "smooth_l1_loss": losses.smooth_absolute_error,
-    "binary_cross_entropy": losses.binary_cross_entropy,
-    "binary_cross_entropy_with_logits": losses.binary_cross_entropy_with_logits,
+    **{name: losses.per_sample(f"aten_{name}") for name in _LOSSES.split()},
+    "multi_margin_loss": losses.multi_margin,
+    # Random numbers
+    "rand rand_like uniform": sampling.uniform,
+    "randn randn_like normal normal_functional": sampling.normal,
+    "normal.Tensor_Tensor normal.Tensor_float normal.float_Tensor normal.float_float": (
+        sampling.normal_around
+    ),
+    "randint randint_like": sampling.integers_below,
+    "randint.low randint_like.low_dtype": sampling.integers_between,
+    "bernoulli bernoulli.p bernoulli.float bernoulli.Tensor": sampling.bernoulli,
+    "exponential": sampling.exponential,
+    "cauchy": sampling.cauchy,
+    "geometric": sampling.geometric,
+    "log_normal": sampling.log_normal,
+    "randperm": sampling.permutation,
+    "rrelu": sampling.rrelu,
 }
 
 

@@ -47,10 +47,10 @@ def convolution(
     else:
         paddings = _per_axis((0,) if isinstance(padding, str) else padding, rank, 0)
     geometry = x, weight, _per_axis(stride, rank, 1), paddings
+    extra = _per_axis(output_padding, rank, 0)
     if transposed and rank > 2:
-        raise Unmappable("we have no transposed convolution in three dimensions")
-    if transposed:
-        extra = _per_axis(output_padding, rank, 0)
+        out = b.aten_conv_transpose3d(x, weight, None, *geometry[2:], extra, groups, dilations)
+    elif transposed:
         out = b.conv2d_transpose(*geometry, extra, groups=groups, dilations=dilations)
     else:
         op = "conv3d" if rank == 3 else "conv2d"

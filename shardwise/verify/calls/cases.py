@@ -64,7 +64,7 @@ class Case(NamedTuple):
 
 class Effort(NamedTuple):
     is_complete: bool  # if not, pairs of tensors get one 2-D mesh, and 2-D meshes one partial kind
-    meshes: tuple[Mesh, ...]  # for random layouts
+    meshes: tuple[Mesh, ...]  # for random layouts; without SQUARE, tensors are varied one by one
     draws: int  # of them, for each sample and tensor
     waste_trials: int  # for each sample and mesh
 
@@ -103,7 +103,8 @@ def _layouts(
     specs: Mapping[str, TensorSpec], effort: Effort, random: Random, exhaustive: bool
 ) -> Iterator[tuple[Mesh, Layouts, bool]]:
     """The simplest come first, so that the first fault is a small one."""
-    for mesh in LINES:
+    exhaustive = exhaustive and SQUARE in effort.meshes
+    for mesh in [line for line in LINES if line in effort.meshes]:
         choices = _choices(_on(mesh, specs), every_kind=True)
         for layouts in _all(choices) if exhaustive else _one_at_a_time(choices):
             yield mesh, layouts, False

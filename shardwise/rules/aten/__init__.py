@@ -1,0 +1,3 @@
+"""The rules of aten.yaml that notation cannot state. Only `shardwise.aten` imports them."""
+
+__all__: list[str] = []
