@@ -4,7 +4,7 @@ VENV ?= .venv
 
 RUN := $(VENV)/bin/python
 
-.PHONY: demo generate check test applied lint bench
+.PHONY: demo generate check test applied verify-aten lint bench
 
 demo: generate
 	$(RUN) -m shardwise infer matmul "[64@dp,1024@tp]" "[1024@tp,4096]" --mesh dp=2,tp=4 --explain
@@ -20,6 +20,9 @@ test: $(VENV)/.has-dev
 
 applied: $(VENV)/.has-dev
 	OMP_NUM_THREADS=1 $(RUN) -m tests.runtime.applied
+
+verify-aten: $(VENV)/.has-torch
+	$(RUN) -m shardwise verify --package shardwise.aten
 
 lint: $(VENV)/.has-dev
 	$(RUN) -m ruff check .

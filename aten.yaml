@@ -11,7 +11,11 @@
     infer_meta: {spmd_rule: ElementwiseUnaryInferSpmd}
   x-predicate: &predicate
     <<: *unary
+    traits: ForwardOnlyTrait
     infer_meta: {spmd_rule: a* -> a*; dtype out bool}
+  x-linear: &linear
+    <<: *unary
+    infer_meta: {spmd_rule: a* -> a*; linear x}
   x-binary: &binary
     args: (Tensor x, Tensor other)
     output: Tensor(out)
@@ -33,15 +37,15 @@
 # Elementwise
 
 - {<<: *unary, op: aten_angle, torch_op: "aten::angle"}
-- {<<: *unary, op: aten_conj_physical, torch_op: "aten::conj_physical"}
-- {<<: *unary, op: aten_deg2rad, torch_op: "aten::deg2rad"}
 - {<<: *unary, op: aten_erfc, torch_op: "aten::erfc"}
 - {<<: *unary, op: aten_exp2, torch_op: "aten::exp2"}
 - {<<: *unary, op: aten_frac, torch_op: "aten::frac"}
 - {<<: *unary, op: aten_i0, torch_op: "aten::i0"}
-- {<<: *unary, op: aten_rad2deg, torch_op: "aten::rad2deg"}
 - {<<: *unary, op: aten_sgn, torch_op: "aten::sgn"}
 - {<<: *unary, op: aten_sinc, torch_op: "aten::sinc"}
+- {<<: *linear, op: aten_conj_physical, torch_op: "aten::conj_physical"}
+- {<<: *linear, op: aten_deg2rad, torch_op: "aten::deg2rad"}
+- {<<: *linear, op: aten_rad2deg, torch_op: "aten::rad2deg"}
 - {<<: *predicate, op: aten_isneginf, torch_op: "aten::isneginf"}
 - {<<: *predicate, op: aten_isposinf, torch_op: "aten::isposinf"}
 - {<<: *predicate, op: aten_signbit, torch_op: "aten::signbit"}
@@ -288,7 +292,7 @@
   args: (Tensor x, int dim, Tensor index, Tensor src)
   output: Tensor(out)
   infer_meta:
-    spmd_rule: AtenScatterAdd
+    spmd_rule: AtenScatter
 
 - op: aten_scatter
   torch_op: aten::scatter.src
@@ -302,7 +306,7 @@
   args: (Tensor x, int dim, Tensor index, Tensor src, str reduce, bool include_self = true)
   output: Tensor(out)
   infer_meta:
-    spmd_rule: AtenScatter
+    spmd_rule: AtenScatterReduce
 
 - op: aten_index_reduce
   torch_op: aten::index_reduce
@@ -329,6 +333,7 @@
   torch_op: aten::bucketize.Tensor
   args: (Tensor x, Tensor boundaries, bool out_int32 = false, bool right = false)
   output: Tensor(out)
+  traits: ForwardOnlyTrait
   infer_meta:
     spmd_rule: AtenBucketize
 
@@ -338,6 +343,7 @@
     Tensor sorter)
   output: Tensor(out)
   optional: side, sorter
+  traits: ForwardOnlyTrait
   infer_meta:
     spmd_rule: AtenSearchSorted
 
@@ -345,6 +351,7 @@
   torch_op: aten::isin.Tensor_Tensor
   args: (Tensor elements, Tensor test_elements, bool assume_unique = false, bool invert = false)
   output: Tensor(out)
+  traits: ForwardOnlyTrait
   infer_meta:
     spmd_rule: a*, t* -> a*; whole t; dtype out bool
 
@@ -442,7 +449,7 @@
   output: Tensor(out)
   optional: bias
   infer_meta:
-    spmd_rule: b* i, b* j, o i j, o -> b* o; whole i j
+    spmd_rule: b* i, b* j, o i j, o -> b* o; whole i j; plus bias; linear input1; linear input2
 
 # Images
 

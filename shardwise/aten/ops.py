@@ -137,22 +137,6 @@ def aten_angle(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     return registry.aten_angle_op.forward_entry(x)
 
 
-def aten_conj_physical(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
-    """The shardings of `aten_conj_physical`.
-
-    Rule: ElementwiseUnaryInferSpmd
-    """
-    return registry.aten_conj_physical_op.forward_entry(x)
-
-
-def aten_deg2rad(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
-    """The shardings of `aten_deg2rad`.
-
-    Rule: ElementwiseUnaryInferSpmd
-    """
-    return registry.aten_deg2rad_op.forward_entry(x)
-
-
 def aten_erfc(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The shardings of `aten_erfc`.
 
@@ -185,14 +169,6 @@ def aten_i0(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     return registry.aten_i0_op.forward_entry(x)
 
 
-def aten_rad2deg(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
-    """The shardings of `aten_rad2deg`.
-
-    Rule: ElementwiseUnaryInferSpmd
-    """
-    return registry.aten_rad2deg_op.forward_entry(x)
-
-
 def aten_sgn(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     """The shardings of `aten_sgn`.
 
@@ -207,6 +183,30 @@ def aten_sinc(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
     Rule: ElementwiseUnaryInferSpmd
     """
     return registry.aten_sinc_op.forward_entry(x)
+
+
+def aten_conj_physical(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
+    """The shardings of `aten_conj_physical`.
+
+    Rule: a* -> a*; linear x
+    """
+    return registry.aten_conj_physical_op.forward_entry(x)
+
+
+def aten_deg2rad(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
+    """The shardings of `aten_deg2rad`.
+
+    Rule: a* -> a*; linear x
+    """
+    return registry.aten_deg2rad_op.forward_entry(x)
+
+
+def aten_rad2deg(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
+    """The shardings of `aten_rad2deg`.
+
+    Rule: a* -> a*; linear x
+    """
+    return registry.aten_rad2deg_op.forward_entry(x)
 
 
 def aten_isneginf(x: TensorSpec) -> Result[views.XTensors, views.OutTensors]:
@@ -642,7 +642,7 @@ def aten_scatter_add(
 ) -> Result[views.XIndexSrcTensors, views.OutTensors]:
     """The shardings of `aten_scatter_add`.
 
-    Rule: AtenScatterAdd
+    Rule: AtenScatter
     """
     return registry.aten_scatter_add_op.forward_entry(x, dim, index, src)
 
@@ -667,7 +667,7 @@ def aten_scatter_reduce(
 ) -> Result[views.XIndexSrcTensors, views.OutTensors]:
     """The shardings of `aten_scatter_reduce`.
 
-    Rule: AtenScatter
+    Rule: AtenScatterReduce
     """
     return registry.aten_scatter_reduce_op.forward_entry(x, dim, index, src, reduce, include_self)
 
@@ -860,7 +860,7 @@ def aten_bilinear(
 ) -> Result[views.Input1Input2WeightTensors, views.OutTensors]:
     """The shardings of `aten_bilinear`.
 
-    Rule: b* i, b* j, o i j, o -> b* o; whole i j
+    Rule: b* i, b* j, o i j, o -> b* o; whole i j; plus bias; linear input1; linear input2
     """
     return registry.aten_bilinear_op.forward_entry(input1, input2, weight, bias)
 

@@ -8,7 +8,7 @@ from shardwise.engine.notation import notation_op
 from shardwise.schema import Argument, Output, Schema
 from shardwise.rules.aten.indexing import bucketize as bucketize_kernel
 from shardwise.rules.aten.indexing import scatter as scatter_kernel
-from shardwise.rules.aten.indexing import scatter_add as scatter_add_kernel
+from shardwise.rules.aten.indexing import scatter_reduce as scatter_reduce_kernel
 from shardwise.rules.aten.indexing import searchsorted as searchsorted_kernel
 from shardwise.rules.aten.linalg import complex_ as complex__kernel
 from shardwise.rules.aten.linalg import cross as cross_kernel
@@ -51,25 +51,6 @@ aten_angle_op = Op(
 )
 
 
-aten_conj_physical_op = Op(
-    Schema(
-        "aten_conj_physical",
-        (Argument("x", "Tensor"),),
-        (Output("out"),),
-        torch_op="aten::conj_physical",
-    ),
-    rule="ElementwiseUnaryInferSpmd",
-    kernel=unary_kernel,
-)
-
-
-aten_deg2rad_op = Op(
-    Schema("aten_deg2rad", (Argument("x", "Tensor"),), (Output("out"),), torch_op="aten::deg2rad"),
-    rule="ElementwiseUnaryInferSpmd",
-    kernel=unary_kernel,
-)
-
-
 aten_erfc_op = Op(
     Schema("aten_erfc", (Argument("x", "Tensor"),), (Output("out"),), torch_op="aten::erfc"),
     rule="ElementwiseUnaryInferSpmd",
@@ -98,13 +79,6 @@ aten_i0_op = Op(
 )
 
 
-aten_rad2deg_op = Op(
-    Schema("aten_rad2deg", (Argument("x", "Tensor"),), (Output("out"),), torch_op="aten::rad2deg"),
-    rule="ElementwiseUnaryInferSpmd",
-    kernel=unary_kernel,
-)
-
-
 aten_sgn_op = Op(
     Schema("aten_sgn", (Argument("x", "Tensor"),), (Output("out"),), torch_op="aten::sgn"),
     rule="ElementwiseUnaryInferSpmd",
@@ -119,9 +93,36 @@ aten_sinc_op = Op(
 )
 
 
+aten_conj_physical_op = notation_op(
+    Schema(
+        "aten_conj_physical",
+        (Argument("x", "Tensor"),),
+        (Output("out"),),
+        torch_op="aten::conj_physical",
+    ),
+    rule="a* -> a*; linear x",
+)
+
+
+aten_deg2rad_op = notation_op(
+    Schema("aten_deg2rad", (Argument("x", "Tensor"),), (Output("out"),), torch_op="aten::deg2rad"),
+    rule="a* -> a*; linear x",
+)
+
+
+aten_rad2deg_op = notation_op(
+    Schema("aten_rad2deg", (Argument("x", "Tensor"),), (Output("out"),), torch_op="aten::rad2deg"),
+    rule="a* -> a*; linear x",
+)
+
+
 aten_isneginf_op = notation_op(
     Schema(
-        "aten_isneginf", (Argument("x", "Tensor"),), (Output("out"),), torch_op="aten::isneginf"
+        "aten_isneginf",
+        (Argument("x", "Tensor"),),
+        (Output("out"),),
+        forward_only=True,
+        torch_op="aten::isneginf",
     ),
     rule="a* -> a*; dtype out bool",
 )
@@ -129,14 +130,24 @@ aten_isneginf_op = notation_op(
 
 aten_isposinf_op = notation_op(
     Schema(
-        "aten_isposinf", (Argument("x", "Tensor"),), (Output("out"),), torch_op="aten::isposinf"
+        "aten_isposinf",
+        (Argument("x", "Tensor"),),
+        (Output("out"),),
+        forward_only=True,
+        torch_op="aten::isposinf",
     ),
     rule="a* -> a*; dtype out bool",
 )
 
 
 aten_signbit_op = notation_op(
-    Schema("aten_signbit", (Argument("x", "Tensor"),), (Output("out"),), torch_op="aten::signbit"),
+    Schema(
+        "aten_signbit",
+        (Argument("x", "Tensor"),),
+        (Output("out"),),
+        forward_only=True,
+        torch_op="aten::signbit",
+    ),
     rule="a* -> a*; dtype out bool",
 )
 
@@ -730,8 +741,8 @@ aten_scatter_add_op = Op(
         (Output("out"),),
         torch_op="aten::scatter_add",
     ),
-    rule="AtenScatterAdd",
-    kernel=scatter_add_kernel,
+    rule="AtenScatter",
+    kernel=scatter_kernel,
 )
 
 
@@ -766,8 +777,8 @@ aten_scatter_reduce_op = Op(
         (Output("out"),),
         torch_op="aten::scatter_reduce.two",
     ),
-    rule="AtenScatter",
-    kernel=scatter_kernel,
+    rule="AtenScatterReduce",
+    kernel=scatter_reduce_kernel,
 )
 
 
@@ -826,6 +837,7 @@ aten_bucketize_op = Op(
             Argument("right", "bool", default=False),
         ),
         (Output("out"),),
+        forward_only=True,
         torch_op="aten::bucketize.Tensor",
     ),
     rule="AtenBucketize",
@@ -845,6 +857,7 @@ aten_searchsorted_op = Op(
             Argument("sorter", "Tensor", optional=True),
         ),
         (Output("out"),),
+        forward_only=True,
         torch_op="aten::searchsorted.Tensor",
     ),
     rule="AtenSearchSorted",
@@ -862,6 +875,7 @@ aten_isin_op = notation_op(
             Argument("invert", "bool", default=False),
         ),
         (Output("out"),),
+        forward_only=True,
         torch_op="aten::isin.Tensor_Tensor",
     ),
     rule="a*, t* -> a*; whole t; dtype out bool",
@@ -1027,7 +1041,7 @@ aten_bilinear_op = notation_op(
         (Output("out"),),
         torch_op="aten::bilinear",
     ),
-    rule="b* i, b* j, o i j, o -> b* o; whole i j",
+    rule="b* i, b* j, o i j, o -> b* o; whole i j; plus bias; linear input1; linear input2",
 )
 
 
@@ -1588,15 +1602,15 @@ aten_multilabel_margin_loss_op = Op(
 OPS = Registry(
     [
         aten_angle_op,
-        aten_conj_physical_op,
-        aten_deg2rad_op,
         aten_erfc_op,
         aten_exp2_op,
         aten_frac_op,
         aten_i0_op,
-        aten_rad2deg_op,
         aten_sgn_op,
         aten_sinc_op,
+        aten_conj_physical_op,
+        aten_deg2rad_op,
+        aten_rad2deg_op,
         aten_isneginf_op,
         aten_isposinf_op,
         aten_signbit_op,

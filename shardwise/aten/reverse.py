@@ -136,20 +136,6 @@ def aten_angle(
     return registry.aten_angle_op.reverse_entry(x, out)
 
 
-def aten_conj_physical(
-    x: TensorSpec, *, out: TensorSpec | None = None
-) -> Result[views.XTensors, views.OutTensors]:
-    """How to lay out the inputs of `aten_conj_physical` to get the wanted outputs."""
-    return registry.aten_conj_physical_op.reverse_entry(x, out)
-
-
-def aten_deg2rad(
-    x: TensorSpec, *, out: TensorSpec | None = None
-) -> Result[views.XTensors, views.OutTensors]:
-    """How to lay out the inputs of `aten_deg2rad` to get the wanted outputs."""
-    return registry.aten_deg2rad_op.reverse_entry(x, out)
-
-
 def aten_erfc(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
@@ -178,13 +164,6 @@ def aten_i0(
     return registry.aten_i0_op.reverse_entry(x, out)
 
 
-def aten_rad2deg(
-    x: TensorSpec, *, out: TensorSpec | None = None
-) -> Result[views.XTensors, views.OutTensors]:
-    """How to lay out the inputs of `aten_rad2deg` to get the wanted outputs."""
-    return registry.aten_rad2deg_op.reverse_entry(x, out)
-
-
 def aten_sgn(
     x: TensorSpec, *, out: TensorSpec | None = None
 ) -> Result[views.XTensors, views.OutTensors]:
@@ -197,6 +176,27 @@ def aten_sinc(
 ) -> Result[views.XTensors, views.OutTensors]:
     """How to lay out the inputs of `aten_sinc` to get the wanted outputs."""
     return registry.aten_sinc_op.reverse_entry(x, out)
+
+
+def aten_conj_physical(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `aten_conj_physical` to get the wanted outputs."""
+    return registry.aten_conj_physical_op.reverse_entry(x, out)
+
+
+def aten_deg2rad(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `aten_deg2rad` to get the wanted outputs."""
+    return registry.aten_deg2rad_op.reverse_entry(x, out)
+
+
+def aten_rad2deg(
+    x: TensorSpec, *, out: TensorSpec | None = None
+) -> Result[views.XTensors, views.OutTensors]:
+    """How to lay out the inputs of `aten_rad2deg` to get the wanted outputs."""
+    return registry.aten_rad2deg_op.reverse_entry(x, out)
 
 
 def aten_isneginf(

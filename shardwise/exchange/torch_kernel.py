@@ -16,6 +16,7 @@ from shardwise.exchange.torch_operator import Operator
 __all__: list[str] = []
 
 _NO_FORMULA = re.compile(r"no autograd formula was registered|derivative for .* is not implemented")
+_CONSTANT = re.compile(r"not differentiable with respect to argument '(\w+)'")
 
 
 class TorchKernel:
@@ -51,9 +52,7 @@ class TorchKernel:
         sources = [role.position for role in gives]
         for at in [at for at, output in zip(sources, schema.outputs) if output.name in needed]:
             values[at] = tree_map_only(Tensor, _leaf, values[at])
-        # The caller's hooks would take these tensors for the model's activations.
-        with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(_detached, _detached):
-            outputs = operator(values)
+        outputs = self._recorded(values)
         seeds = [given.get(Role("output_grad", at)) for at in range(len(outputs))]
         flowing = [
             (output, seed)
@@ -72,6 +71,21 @@ class TorchKernel:
                 "torch.library.register_autograd"
             ) from None
         return tuple(_gradients(values[at]) for at in sources)
+
+    def _recorded(self, values: list[Any]) -> tuple[Any, ...]:
+        """An input that the operator takes only as a constant, as a loss's weight, is detached."""
+        # The caller's hooks would take these tensors for the model's activations.
+        with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(_detached, _detached):
+            try:
+                return self._operator(values)
+            except RuntimeError as error:
+                names, found = [p.name for p in self._operator.parameters], _CONSTANT.search(
+                    str(error)
+                )
+                if not found or found[1] not in names:
+                    raise
+        at = names.index(found[1])
+        return self._recorded([*values[:at], values[at].detach(), *values[at + 1 :]])
 
     @contextmanager
     def _refusing_randomness(self, arguments: Mapping[str, Any]) -> Iterator[None]:

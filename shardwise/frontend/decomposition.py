@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial, reduce
 from typing import Any
 
@@ -23,13 +24,11 @@ MAX_CALLS = 256  # a recurrent layer would be unrolled over its whole sequence
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 # A composite operator is its parts in eager mode too. These have kernels of their own, but only
 # move, count or add up elements, so their parts in `torch._decomp` lose no precision.
-EXACT = frozenset(
-    f"aten.{name}" + ".default" * ("." not in name)
-    for name in (
-        "_chunk_cat aminmax block_diag channel_shuffle count_nonzero count_nonzero.dim_IntList "
-        "pixel_unshuffle rot90 trace"
-    ).split()
+_EXACT_NAMES = (
+    "_chunk_cat aminmax block_diag channel_shuffle count_nonzero count_nonzero.dim_IntList "
+    "pixel_unshuffle rot90 trace"
 )
+EXACT = frozenset(f"aten.{n}" + ".default" * ("." not in n) for n in _EXACT_NAMES.split())
 
 
 def is_pointwise(op: str) -> bool:
@@ -57,16 +56,22 @@ def decomposed(call: Call) -> tuple[Block, list[Tensor]]:
         return [live(item) for item in value] if isinstance(value, list) else value
 
     try:
-        with _disable_current_modes(), torch.inference_mode(False), torch.enable_grad():
-            with torch._C._DisableAutocast(), FakeTensorMode():
-                args, keywords = _by_position(op, {k: live(v) for k, v in arguments.items()})
-                # Below autograd, a part that is composite itself stays one call.
-                with torch._C._AutoDispatchBelowAutograd(), recorder:
-                    returned = function(*args, **keywords)
+        with _disable_current_modes(), _plain_modes(), FakeTensorMode():
+            args, keywords = _by_position(op, {k: live(v) for k, v in arguments.items()})
+            # Below autograd, a part that is composite itself stays one call.
+            with torch._C._AutoDispatchBelowAutograd(), recorder:
+                returned = function(*args, **keywords)
         outputs = [recorder.ref(x) for x in tree_leaves(returned)]
     except Exception as error:  # it may need the tensors' values
         raise Unmappable() from error
     return Block(tuple(recorder.inputs), tuple(recorder.calls), tuple(outputs)), given
+
+
+@contextmanager
+def _plain_modes() -> Iterator[None]:
+    """Whatever modes the importer is called in. A part in a `no_grad` then shows as such."""
+    with torch.inference_mode(False), torch.enable_grad(), torch._C._DisableAutocast():
+        yield
 
 
 def _overload(op: str) -> Any:

@@ -103,10 +103,13 @@ def reference(
 
 
 def torch_samples(
-    op: str, samples: Sequence[Sample] = (), values: Mapping[str, Values] | None = None
+    op: str,
+    samples: Sequence[Sample] = (),
+    values: Mapping[str, Values] | None = None,
+    surrogates: Sequence[str] = (),
 ) -> None:
-    """Give `reference`'s samples and values to an op whose `torch_op` is its reference."""
-    reference(op, samples=samples, values=values)(by_torch_op)
+    """Give `reference`'s options to an op whose `torch_op` is its reference."""
+    reference(op, samples=samples, values=values, surrogates=surrogates)(by_torch_op)
 
 
 def by_torch_op() -> None:

@@ -62,7 +62,7 @@ class Verifier:
                 if self._op.has_reverse:
                     cases = reverse_cases(sample, inputs, trial.outputs, effort, random)
                     self._check_all(trial, cases)
-                if not self._faults:
+                if effort.waste_trials and not self._faults:
                     for case, answer in _for_waste(trial, answered, effort, random):
                         waste.consider(trial, case, answer)
             self._report.simulated += trial.simulated

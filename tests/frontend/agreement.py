@@ -29,8 +29,11 @@ def without_rule(graph):
     }
 
 
-def assert_agrees(module, args=(), kwargs=None, *, imported=None, tolerance=1e-9):
-    """Compare outputs, gradients and changed buffers, with every op mapped. Gives the plan."""
+def assert_agrees(module, args=(), kwargs=None, *, imported=None, tolerance=1e-9, on=None):
+    """Compare outputs, gradients and changed buffers, with every op mapped. Gives the plan.
+
+    `on` is a mesh and a layout.
+    """
     kwargs = kwargs or {}
     imported = imported or trace(module, args, kwargs)
     graph = imported.graph
@@ -49,7 +52,7 @@ def assert_agrees(module, args=(), kwargs=None, *, imported=None, tolerance=1e-9
     if seeds:
         torch.autograd.backward([roots[label] for label in seeds], list(seeds.values()))
 
-    plan = make_plan(graph, Mesh(device=1), train=bool(seeds))
+    plan = make_plan(graph, *on or [Mesh(device=1)], train=bool(seeds))
     assert [w.message for w in plan.warnings if w.kind in ("no_rule", "no_gradient")] == []
     outcome = simulate(plan, arrays, {k: v.numpy() for k, v in seeds.items() if k in plan.seeds})
 

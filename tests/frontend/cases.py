@@ -396,3 +396,103 @@ def quantized_products(whole):
         torch._scaled_mm(x, x.t(), scales, scales.t(), **options),
         aten._weight_int8pack_mm(wide, wide.to(torch.int8), scales.flatten()),
     ]
+
+
+@case
+def declared_and_decomposed(x, y, z, unit):
+    written = y.clone()
+    written.diagonal(1).mul_(2)
+    torch.hsplit(written, 2)[1].add_(z[:3])
+    pairs = torch.view_as_complex(x.unflatten(2, (3, 2)))
+    return [
+        *(x.cumprod(1), x.unfold(2, 3, 2), torch.diagonal_copy(x), y.clamp(z, z + 1), written),
+        *(F.cosine_similarity(x, y, -1), torch.hstack([y, unit]), y.rot90(), y.dist(z, 3)),
+        *(torch.view_as_real(pairs.conj() * torch.polar(unit[:, :3], z[:3])), z.vdot(z.exp())),
+        *(aten._conj_physical(y), *torch.std_mean(x, 1, correction=2), *aten.std_mean(x, True)),
+        *(*aten.std_mean.dim(x, [0], False), torch.addmv(y[:, 0], y, z, beta=2)),
+        *(torch.addbmm(z, x.mT, x, alpha=0.5), torch.addr(y, y[:, 0], z, beta=0.5)),
+        *(
+            F.soft_margin_loss(y, unit.detach()),
+            *y.unsafe_split(3),
+            *y.unsafe_split_with_sizes([1, 3]),
+        ),
+    ]
+
+
+@case
+def memory_and_borders(x, y, image):
+    volume = image.unsqueeze(1)
+    return [
+        *(y.t().contiguous().as_strided((3, 4), (2, 1), 1), y.detach().clone().resize_(2, 5)),
+        y.detach().clone().resize_as_(y.detach().t()),
+        *(torch.empty_strided((2, 3), (1, 2)).zero_(), y.new_empty_strided((2,), (1,)).zero_()),
+        *(aten.reflection_pad1d(x, [2, -4]), aten.replication_pad1d(x, [-6, 2])),
+        *(aten.reflection_pad2d(x, [1, 2, 0, 1]), aten.replication_pad2d(x, [1, 2, 0, 1])),
+        *(aten.reflection_pad3d(image, [1] * 6), aten.replication_pad3d(image, [1] * 6)),
+        F.conv_transpose3d(volume, x.view(1, 6, 2, 2, 3), y[0], (2, 1, 1), (0, 1, 0)),
+        *(F.interpolate(image, scale_factor=1.1), F.interpolate(image, scale_factor=2.1)),
+    ]
+
+
+@case
+def bags_and_scatters(y, z, index, rows, labels):
+    bagged, offsets = index.flatten()[:8], rows.sort()[0]
+    bags = [F.embedding_bag(bagged, y, offsets, mode=m, padding_idx=1) for m in ("mean", "max")]
+    src, classes = y.detach()[:3], labels[0].clamp(min=-1)
+    return [
+        *(*bags, aten.embedding_bag(y, bagged[:6], offsets, False, 0, False, z)[0]),
+        aten._embedding_bag(y, bagged, offsets, include_last_offset=True)[0],
+        aten._embedding_bag_forward_only(y.detach(), bagged, offsets)[0],
+        *(
+            y.take(index - 2),
+            y.index_fill(0, index[0], z[0]),
+            y.scatter_add(0, index[:, :2], y[:3, :2]),
+        ),
+        *(y.scatter(0, index[:, :2], 2.0), y.detach().scatter(0, index, src, reduce="multiply")),
+        y.detach().scatter(0, index, 3.0, reduce="add"),
+        F.multi_margin_loss(y, classes.abs(), 2),
+        F.multilabel_margin_loss(y.t()[0], rows.repeat(2)[:4] - 1),
+        F.cross_entropy(y, labels[0], z.detach().exp(), label_smoothing=0.2),
+    ]
+
+
+@case
+def norms_with_statistics(x, channel, z):
+    def statistics():
+        return channel.detach().clone(), channel.detach().exp()
+
+    changed, affine, options = statistics(), (channel, channel), (0.1, 1e-5)
+    norms = [
+        aten.native_layer_norm(x, [6], z, z, 1e-5),
+        aten.native_group_norm(x, *affine, 3, 4, 6, 2, 1e-5),
+        aten.native_batch_norm(x, *affine, None, None, True, *options),
+        aten._native_batch_norm_legit(x, *affine, *changed, True, *options),
+        aten._native_batch_norm_legit(x, *affine, True, *options),
+        aten._native_batch_norm_legit_functional(x, *affine, *statistics(), True, *options),
+        aten._batch_norm_with_update(x, *affine, *statistics(), *options)[:3],
+    ]
+    return [[out, *(each.detach() for each in kept)] for out, *kept in norms], changed
+
+
+def random_numbers(unit):
+    """No entry of `CASES`, as only the distributions can be compared."""
+    x, shape = unit.detach(), unit.shape
+    return [
+        *(torch.rand(shape), torch.rand_like(x), x.clone().uniform_(-2, 3), torch.randn(shape)),
+        *(torch.randn_like(x), x.clone().normal_(1, 2), aten.normal_functional(x, 2, 3)),
+        *(
+            torch.normal(x, x),
+            torch.normal(x, 2.0),
+            torch.normal(1.0, x),
+            torch.normal(1, 2, shape),
+        ),
+        *(torch.randint(5, shape), torch.randint(-3, 4, shape), torch.randint_like(x, 7)),
+        *(torch.randint_like(x, 2, 6), torch.bernoulli(x), torch.bernoulli(x, 0.2)),
+        *(x.clone().bernoulli_(0.7), x.clone().bernoulli_(x * x), x.clone().exponential_(2)),
+        *(x.clone().cauchy_(1, 2), x.clone().geometric_(0.3), x.clone().log_normal_(0.5, 1)),
+        *(
+            torch.randperm(x.numel()),
+            F.rrelu(x - 0.8, training=True),
+            F.alpha_dropout(x, 0.3, True),
+        ),
+    ]

@@ -136,17 +136,15 @@ def test_dropout_zeroes_a_share_and_scales_the_rest(drop):
 def test_an_unknown_op_is_opaque_reported_and_can_be_run():
     def function(x):
         y = x.cumprod(1, dtype=torch.float64)
-        y.diagonal().sinc_()
-        return nn.functional.max_pool1d(y, 2, dilation=2)
+        y[0].copy_(torch.linalg.svdvals(y)[0])
+        return torch.histc(y, 4)
 
     x = torch.rand(3, 5)
     graph = from_module(nn.Sequential(Function(function)), x)
     plan = make_plan(graph, Mesh(dp=2))
-    assert ("aten.max_pool1d.default", "pool2d has no dilation and no divisor") in without_rule(
-        graph
-    )
+    assert ("aten.histc.default", "its range depends on the data") in without_rule(graph)
     listed = {(w.op.split(".")[1], w.module) for w in plan.warnings if w.kind == "no_rule"}
-    assert listed == {(op, "0") for op in ("cumprod", "diagonal", "sinc_", "max_pool1d")}
+    assert listed == {(op, "0") for op in ("cumprod", "linalg_svdvals", "histc")}
 
     def run(step, inputs):
         tensors = [torch.tensor(array) for array in inputs["inputs"]]

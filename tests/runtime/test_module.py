@@ -99,12 +99,12 @@ def dropout_is_shared_by_replicas_only():
 
 class WithoutRules(nn.Module):
     def forward(self, x):
-        return torch.special.i0(x).logcumsumexp(1)
+        return torch.special.i1(x) * torch.linalg.svdvals(x)
 
 
 class Noisy(nn.Module):
     def forward(self, x):
-        return x * torch.rand_like(x)
+        return x * torch.poisson(x * 100)
 
 
 def ops_without_a_rule_run_on_whole_tensors():

@@ -26,6 +26,13 @@ def largest(dtype: str) -> float:
     return _LARGEST.get(dtype, 3.4028234663852886e38)
 
 
+def real(x: Tensor) -> Tensor:
+    """For an op whose value or gradient would be wrong for complex numbers."""
+    if x.dtype.startswith("complex"):
+        raise Unmappable("a tensor is complex")
+    return x
+
+
 def unary(op: str, **attributes: Any) -> Expansion:
     """Our op of one operand. An attribute is fixed, or is a pair: ATen's name, and its default."""
     pairs = {name: given for name, given in attributes.items() if isinstance(given, tuple)}
@@ -34,7 +41,7 @@ def unary(op: str, **attributes: Any) -> Expansion:
         taken = {name: given.pop(theirs, default) for name, (theirs, default) in pairs.items()}
         if given:
             raise Unmappable(f"{op} has no argument {', '.join(given)}")
-        return b.outputs(op, b.cast(x), **attributes | taken)[0]
+        return b.outputs(op, b.cast(real(x)), **attributes | taken)[0]
 
     return expand
 
@@ -131,8 +138,8 @@ def negate(b: Builder, x: Tensor) -> Tensor:
 
 def power(b: Builder, x: Operand, exponent: Operand) -> Tensor:
     if isinstance(exponent, Tensor):
-        return b.elementwise_pow(b.cast(x), b.cast(exponent))
-    return b.pow(b.cast(x), exponent)
+        return b.elementwise_pow(real(b.cast(x)), b.cast(exponent))
+    return b.pow(real(b.cast(x)), exponent)
 
 
 def clamp(b: Builder, x: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from math import inf, prod
 
-from shardwise.frontend.aten.elementwise import Expansion, accumulated
+from shardwise.frontend.aten.elementwise import Expansion, accumulated, real
 from shardwise.frontend.aten.movement import as_list
-from shardwise.frontend.builder import Builder, Tensor, Unmappable
+from shardwise.frontend.builder import Builder, Tensor
 
 Dims = int | Sequence[int] | None
 
@@ -50,9 +50,7 @@ def moments(
 
     Unlike ATen's kernel, these parts can be sharded along `axes`.
     """
-    if x.dtype.startswith("complex"):
-        raise Unmappable("the tensor is complex")
-    x, count = b.cast(x, accumulated(x.dtype)), prod(x.shape[axis] for axis in axes)
+    x, count = b.cast(real(x), accumulated(x.dtype)), prod(x.shape[axis] for axis in axes)
     # Measured from one of them, equal values have no deviation at all.
     origin = b.amax(b.detach(x), axes, True) if count else b.cast(0, x.dtype)
     x = b.subtract(x, origin)
@@ -84,7 +82,7 @@ def spread(*, root: bool) -> Expansion:
 def vector_norm(
     b: Builder, x: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False
 ) -> Tensor:
-    x, axes = b.cast(x), _axes(x, dim)
+    x, axes = b.cast(real(x)), _axes(x, dim)
     if ord in (inf, -inf):
         return b.outputs("amax" if ord > 0 else "amin", b.abs(x), axes, keepdim)[0]
     if ord == 0:
@@ -108,4 +106,4 @@ def norm(
 
 
 def distance(b: Builder, x: Tensor, other: Tensor, p: float = 2) -> Tensor:
-    return vector_norm(b, b.subtract(b.cast(x), b.cast(other)), p)
+    return vector_norm(b, b.subtract(b.cast(real(x)), b.cast(real(other))), p)

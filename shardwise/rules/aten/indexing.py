@@ -5,8 +5,8 @@ from shardwise.engine import Description, Out, Tensor, linear, rule, whole
 __all__: list[str] = []
 
 
-@rule("AtenScatter")
-def scatter(x: Tensor, dim: int, index: Tensor, src: Tensor, *_: object) -> Description:
+@rule("AtenScatterReduce")
+def scatter_reduce(x: Tensor, dim: int, index: Tensor, src: Tensor, *_: object) -> Description:
     """The index may be smaller than the others. Shards line up where all have the same size."""
     others = index, src
     for tensor in others:
@@ -21,9 +21,9 @@ def scatter(x: Tensor, dim: int, index: Tensor, src: Tensor, *_: object) -> Desc
     return Description(inputs, [Out(dims)])
 
 
-@rule("AtenScatterAdd")
-def scatter_add(x: Tensor, dim: int, index: Tensor, src: Tensor) -> Description:
-    return scatter(x, dim, index, src)._replace(carries=[linear(x, src)])
+@rule("AtenScatter")
+def scatter(x: Tensor, dim: int, index: Tensor, src: Tensor) -> Description:
+    return scatter_reduce(x, dim, index, src)._replace(carries=[linear(x, src)])
 
 
 @rule("AtenSearchSorted")

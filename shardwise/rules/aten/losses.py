@@ -53,4 +53,5 @@ def multi_margin_loss(
 def multilabel_margin_loss(x: Tensor, target: Tensor, reduction: int) -> Description:
     x.expect_rank(1, 2)
     rows = _samples(x.shape[:-1], reduction)
-    return _loss(dict.fromkeys((x, target), [*rows, whole(x.shape[-1])]), rows, reduction)
+    dims = [*rows, whole(x.shape[-1])]
+    return _loss({x: dims, target: dims}, rows, reduction)

@@ -49,8 +49,9 @@ _calls("fmod_scalar", sample((4, 6), 0.7))
 _calls("logit", sample((4, 6)), sample((3, 5), 0.2), x=_UNIT)
 _calls("mvlgamma", sample((4, 6), 2), x=uniform(1, 3))
 _calls("round", sample((4, 6), 1))
-_calls("igamma igammac", sample((4, 6), (6,)).forward_only(), x=_POSITIVE, other=_POSITIVE)
+_calls("igamma igammac", sample((4, 6), (6,)), x=_POSITIVE, other=_POSITIVE)
 _calls("xlogy", sample((4, 6), (6,)), sample((3, 1), (3, 5)), other=_POSITIVE)
+_calls("clamp", sample((4, 6), (6,), (4, 1)), sample((3, 5), None, (3, 5)))
 _calls("native_dropout_backward", sample((4, 6), (4, 6), 2.0), mask=booleans())
 _calls("complex", sample((4, 6), (6,)))
 _calls("polar", sample((4, 6), (6,)), abs=_POSITIVE)
@@ -97,11 +98,11 @@ _calls("searchsorted", sample((3,), (4, 6)), sample((4, 3), (4, 5), True), sorte
 _calls("isin", sample((4, 6), (3,)), elements=integers(0, 5), test_elements=integers(0, 5))
 
 # Matrices
-_calls("cholesky linalg_cholesky", sample((4, 3, 3)).forward_only(), x=_SQUARE)
-_calls("cholesky_inverse", sample((4, 3, 3)).forward_only(), x=_SQUARE)
+_calls("cholesky linalg_cholesky", sample((4, 3, 3)), x=_SQUARE)
+_calls("cholesky_inverse", sample((4, 3, 3)), x=_SQUARE)
 _calls("linalg_matrix_exp", sample((4, 3, 3)), sample((2, 3, 2, 2)))
 _calls("linalg_inv linalg_det linalg_slogdet", sample((4, 3, 3)), sample((2, 3, 2, 2)), A=_SQUARE)
-_calls("cholesky_solve", sample((4, 3, 2), (3, 3)).forward_only(), input2=_SQUARE)
+_calls("cholesky_solve", sample((4, 3, 2), (3, 3)), input2=_SQUARE)
 _calls(
     "linalg_solve_triangular",
     sample((4, 3, 3), (4, 3, 2), True),
@@ -165,3 +166,14 @@ _calls(
     *(sample((4, 3), (4, 3), reduction) for reduction in range(3)),
     target=integers(-1, 3),
 )
+
+# PyTorch takes these inputs as constants, or as symmetric matrices.
+for _op, _names in {
+    "binary_cross_entropy": ["weight"],
+    "binary_cross_entropy_with_logits": ["weight", "pos_weight"],
+    "multi_margin_loss": ["weight"],
+    "soft_margin_loss": ["target"],
+    "cholesky": ["x"],
+    "linalg_cholesky": ["x"],
+}.items():
+    torch_samples(f"aten_{_op}_grad", surrogates=[f"{name}_grad" for name in _names])

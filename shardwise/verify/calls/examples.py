@@ -232,6 +232,7 @@ def _is_exact(output: Any) -> bool:
 
 
 def _spec_of(array: Array, floating: str) -> TensorSpec:
+    floating = "float32" if floating.startswith("complex") else floating
     dtype = floating if array.dtype.kind == "f" else array.dtype.name
     return ONE_DEVICE.tensor(array.shape, dtype=dtype)
 

@@ -162,3 +162,25 @@ accept_waste(
     reason="An input that goes unread only for some attributes is laid out as if it were read.",
     when=lambda move: move.name in ("mean_out", "variance_out") or getattr(move.call, "y", 0) == 1,
 )
+
+
+def _aten(ops: str) -> list[str]:
+    return _with_gradients(*(f"aten_{op}" for op in ops.split()))
+
+
+accept_waste(
+    *_aten("binary_cross_entropy binary_cross_entropy_with_logits multi_margin_loss"),
+    *_aten("conv_transpose3d exp2 index_reduce nextafter polar scatter_reduce xlogy"),
+    reason="A pending sum is not carried where it seldom is: in a weight, or in one of many modes.",
+    when=_resolves,
+)
+accept_waste(
+    *_aten("bucketize isin searchsorted"),
+    reason="What is searched in is small, and every device has all of it.",
+    when=_gathers,
+)
+accept_waste(
+    *_aten("linalg_solve_triangular"),
+    reason="Only the batch is sharded, as which other axis could be depends on `left`.",
+    when=_gathers,
+)

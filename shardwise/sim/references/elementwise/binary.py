@@ -61,7 +61,7 @@ def _shares(x: Array, y: Array) -> tuple[Array, Array]:
 
 _binary("add", np.add, lambda x, y: (1, 1), samples=_ARITHMETIC)
 _binary("subtract", np.subtract, lambda x, y: (1, -1), samples=_ARITHMETIC)
-_binary("multiply", np.multiply, lambda x, y: (y, x), samples=_ARITHMETIC)
+_binary("multiply", np.multiply, lambda x, y: (y.conj(), x.conj()), samples=_ARITHMETIC)
 _binary("divide", np.divide, y=_NONZERO, samples=[*_ARITHMETIC, _WHOLE])
 _binary("atan2", np.arctan2, lambda x, y: (y / (x**2 + y**2), -x / (x**2 + y**2)))
 _binary("elementwise_pow", np.power, lambda x, y: (y * x ** (y - 1), x**y * np.log(x)), x=_POSITIVE)
@@ -92,7 +92,8 @@ _binary("bitwise_xor", np.bitwise_xor, x=integers(-9, 9), y=integers(-9, 9))
 
 @reference("divide_grad")
 def divide_grad(x: Array, y: Array, out: Array, out_grad: Array) -> tuple[Array, Array]:
-    return sum_to(out_grad / y, x.shape), sum_to(-out_grad * out / y, y.shape)
+    share = out_grad / y.conj()
+    return sum_to(share, x.shape), sum_to(-share * out.conj(), y.shape)
 
 
 @reference("add_n", samples=[sample([(4, 6)] * 2), sample([(3, 1)] * 3), sample([()])])
