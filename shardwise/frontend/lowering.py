@@ -237,7 +237,8 @@ class _Lowering:
         for ref in filter(None, call.results):
             _check_plannable(ref, f"the result of {_where(call)}")
         ways: list[Callable[..., list[Tensor | None]]]
-        ways, reasons = [self._as_built_in, self._as_declared, self._as_decomposed], []
+        ways = [self._as_built_in, self._as_declared, self._as_decomposed]
+        reasons = []
         if own := self._torch_ops.find(functional_name(call.op)):
             ways.insert(0, partial(self._as_own, own))
         with self._expanding(call):

@@ -128,7 +128,7 @@ def execute(
     shards = {**shards, **{label: _zeros(spec) for label, spec in work.blanks.items()}}
     draws = None if noise is None or work.noise is None else split(noise, work.noise)
     template = {argument.name: arguments.get(argument.name) for argument in op.schema.args}
-    returned = []
+    returned: list[Any] = []  # None from a device that is idle
     for device, call in enumerate(work.calls):
         tensors = _local_inputs(call, {label: held[device] for label, held in shards.items()})
         given = {**substituted(template, tensors), **call.attributes, **call.parameters}

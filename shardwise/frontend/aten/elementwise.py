@@ -21,6 +21,9 @@ _LARGEST = {
 }
 
 
+_FITS_ALL = 127  # the largest number that every dtype holds
+
+
 def largest(dtype: str) -> float:
     """The largest finite value of a floating-point dtype."""
     return _LARGEST.get(dtype, 3.4028234663852886e38)
@@ -54,6 +57,9 @@ def binary(op: str) -> Expansion:
 def comparison(op: str) -> Expansion:
     def expand(b: Builder, x: Tensor, other: Operand) -> Tensor:
         dtype = _common_dtype(x, other)
+        if not isinstance(other, Tensor) and abs(other) > _FITS_ALL and dtypes.itemsize(dtype) < 4:
+            # Out of range, it wraps around or becomes infinite, as only a cast does.
+            other = b.cast(other, "float32" if dtypes.is_floating(dtype) else "int64")
         return b.outputs(op, b.cast(x, dtype), b.cast(other, dtype))[0]
 
     return expand

@@ -203,9 +203,9 @@ def embedding_bag(
     if per_sample_weights:
         rows = b.multiply(rows, b.unsqueeze(per_sample_weights, [1]))
     position = b.arange(0, count)
-    # One more bag takes the padding, and what follows the last offset.
-    bag = b.affine(b.aten_bucketize(position, b.cast(offsets, "int64"), right=True), 1, -1)
-    if padding_idx is not None and padding_idx >= 0:
+    starts = b.cast(b.narrow(offsets, 0, 0, bags), "int64")
+    bag = b.affine(b.aten_bucketize(position, starts, right=True), 1, -1)
+    if padding_idx is not None and padding_idx >= 0:  # one more bag takes the padding
         is_padding = b.equal(indices, b.cast(padding_idx, indices.dtype))
         bag = b.where(is_padding, b.cast(bags, "int64"), bag)
 

@@ -7,6 +7,7 @@ from shardwise.engine import (
     Carry,
     Contraction,
     Description,
+    Dims,
     Out,
     Tensor,
     free,
@@ -161,8 +162,8 @@ def im2col(
     windows = product(_positions(_plane(x, 2), kernel_size, stride, padding, dilation))
     taps = product(_per_axis("kernel_size", kernel_size, 2, 1))
     *batch, channels, _, _ = dims = x.factors(whole=(x.rank - 2, x.rank - 1))
-    out = [*batch, (channels, whole(taps))]
-    return Description({x: dims}, [Out([*out, whole(windows)])], [linear(x)])
+    out = Out([*batch, (channels, whole(taps)), whole(windows)])
+    return Description({x: dims}, [out], [linear(x)])
 
 
 @rule("AtenCol2Im")
@@ -173,7 +174,7 @@ def col2im(
     taps = product(_per_axis("kernel_size", kernel_size, 2, 1))
     batch = x.factors()[:-2]
     channels = free(divided(x.shape[-2], taps, f"axis {x.rank - 2} of {x.name}", "the window"))
-    dims = [*batch, (channels, whole(taps)), whole(x.shape[-1])]
+    dims: Dims = [*batch, (channels, whole(taps)), whole(x.shape[-1])]
     out = [*batch, channels, *map(whole, _per_axis("output_size", output_size, 2, 1))]
     return Description({x: dims}, [Out(out)], [linear(x)])
 

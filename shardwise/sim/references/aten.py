@@ -167,13 +167,15 @@ _calls(
     target=integers(-1, 3),
 )
 
-# PyTorch takes these inputs as constants, or as symmetric matrices.
+# PyTorch takes these inputs as constants, or as matrices that stay symmetric or triangular.
 for _op, _names in {
     "binary_cross_entropy": ["weight"],
     "binary_cross_entropy_with_logits": ["weight", "pos_weight"],
     "multi_margin_loss": ["weight"],
     "soft_margin_loss": ["target"],
     "cholesky": ["x"],
+    "cholesky_inverse": ["x"],
+    "cholesky_solve": ["input2"],
     "linalg_cholesky": ["x"],
 }.items():
     torch_samples(f"aten_{_op}_grad", surrogates=[f"{name}_grad" for name in _names])
