@@ -79,6 +79,8 @@ def test_adding_an_op_as_the_page_says(tmp_path):
     assert run("generator", "--check").returncode == 0
     answer = run("shardwise", "infer", "outer", "[8@dp]", "[16@tp]", "--mesh", "dp=2,tp=4")
     assert "out: f32[8@dp, 16@tp]" in answer.stdout
+    answer = run("shardwise", "infer", "aten_pinverse", "[8@dp,6@tp,3]", "--mesh", "dp=2,tp=2")
+    assert "out: f32[8@dp, 3, 6]" in answer.stdout
     assert run("shardwise", "verify", "outer", "outer_grad").returncode == 0
 
 
