@@ -17,7 +17,6 @@ from shardwise.rules.creation import empty_like as empty_like_kernel
 from shardwise.rules.creation import full as full_kernel
 from shardwise.rules.creation import full_like as full_like_kernel
 from shardwise.rules.creation import numel as numel_kernel
-from shardwise.rules.creation import rand_like as rand_like_kernel
 from shardwise.rules.einsum import einsum as einsum_kernel
 from shardwise.rules.elementwise import add as add_kernel
 from shardwise.rules.elementwise import add_n as add_n_kernel
@@ -106,6 +105,7 @@ from shardwise.rules.reshapes import flatten as flatten_kernel
 from shardwise.rules.reshapes import reshape as reshape_kernel
 from shardwise.rules.reshapes import squeeze as squeeze_kernel
 from shardwise.rules.reshapes import unsqueeze as unsqueeze_kernel
+from shardwise.rules.sampling import rand_like as rand_like_kernel
 from shardwise.rules.scans import argsort as argsort_kernel
 from shardwise.rules.scans import cumsum as cumsum_kernel
 from shardwise.rules.scans import cumulative_extreme as cumulative_extreme_kernel

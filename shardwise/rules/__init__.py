@@ -18,6 +18,7 @@ from shardwise.rules import (
     quantization,
     reductions,
     reshapes,
+    sampling,
     scans,
     slices,
     vision,
@@ -29,6 +30,6 @@ KERNELS = KernelTable.of_modules(
     [
         *(attention, creation, defaults, einsum, elementwise, experts, indexing, joins, linalg),
         *(losses, movement, norms, optimizers, reductions, reshapes, scans, slices, vision),
-        quantization,
+        *(quantization, sampling),
     ]
 )

@@ -19,12 +19,6 @@ def full_like(x: Tensor, value: object = 0, dtype: str | None = None, *_: object
     return empty_like(x, dtype)
 
 
-@rule("RandLikeInferSpmd")
-def rand_like(x: Tensor) -> Description:
-    description = empty_like(x, "float32")
-    return description._replace(noise=description.inputs[x])
-
-
 @rule("FullInferSpmd")
 def full(shape: Sequence[int], value: object, dtype: str | None = None, *_: object) -> Description:
     at_least("shape", -1, *shape)

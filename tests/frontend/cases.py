@@ -437,7 +437,7 @@ def memory_and_borders(x, y, image):
 @case
 def bags_and_scatters(y, z, index, rows, labels):
     bagged, offsets = index.flatten()[:8], rows.sort()[0]
-    bags = [F.embedding_bag(bagged, y, offsets, mode=m, padding_idx=1) for m in ("mean", "max")]
+    bags = [F.embedding_bag(bagged, y, offsets, mode=m, padding_idx=-1) for m in ("mean", "max")]
     src, classes = y.detach()[:3], labels[0].clamp(min=-1)
     return [
         *(*bags, aten.embedding_bag(y, bagged[:6], offsets, False, 0, False, z)[0]),

@@ -16,7 +16,7 @@ def test_each_file_is_named_after_a_family_of_rules(tree):
     paths = (Path(shardwise.__file__).parent / tree).iterdir()
     names = {path.stem for path in paths if not path.name.startswith(("_", "."))} - {"table"}
     assert "scans" in names
-    assert names <= set(FAMILY.values())
+    assert names <= {*FAMILY.values(), "aten"}  # which has the samples for aten.yaml
 
 
 def test_each_reference_is_in_the_family_of_its_rule():

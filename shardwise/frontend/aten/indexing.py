@@ -193,7 +193,7 @@ def embedding_bag(
     sparse: bool = False,
     per_sample_weights: Tensor | None = None,
     include_last_offset: bool = False,
-    padding_idx: int | None = None,
+    padding_idx: int = -1,
 ) -> Tensor:
     """The operator's other results have sizes that depend on the device, so it has no entry."""
     if sparse or indices.ndim != 1:
@@ -205,7 +205,7 @@ def embedding_bag(
     position = b.arange(0, count)
     starts = b.cast(b.narrow(offsets, 0, 0, bags), "int64")
     bag = b.affine(b.aten_bucketize(position, starts, right=True), 1, -1)
-    if padding_idx is not None and padding_idx >= 0:  # one more bag takes the padding
+    if padding_idx >= 0:  # one more bag takes the padding
         is_padding = b.equal(indices, b.cast(padding_idx, indices.dtype))
         bag = b.where(is_padding, b.cast(bags, "int64"), bag)
 

@@ -164,9 +164,7 @@ _ENTRIES: dict[str, Expansion] = {
     "histc": indexing.histogram,
     "take": indexing.take,
     "as_strided": indexing.as_strided,
-    "embedding_bag embedding_bag.padding_idx _embedding_bag _embedding_bag_forward_only": (
-        indexing.embedding_bag
-    ),
+    "_embedding_bag _embedding_bag_forward_only": indexing.embedding_bag,
     # Reductions, scans and sorts
     "sum sum.dim_IntList": reduction("sum"),
     "mean mean.dim": reduction("mean"),

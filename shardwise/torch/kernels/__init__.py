@@ -18,6 +18,7 @@ from shardwise.torch.kernels import (  # noqa: F401
     quantization,
     reductions,
     reshapes,
+    sampling,
     scans,
     slices,
     vision,

@@ -17,8 +17,3 @@ def full(value: Any, like: Tensor, device: torch.device) -> Tensor:
 def arange(start: float, step: float, like: Tensor, device: torch.device) -> Tensor:
     exact = torch.int64 if isinstance(start + step, int) else torch.float64
     return start + step * torch.arange(len(like), dtype=exact, device=device)
-
-
-@kernel("rand_like")
-def rand_like(noise: Tensor) -> Tensor:
-    return noise

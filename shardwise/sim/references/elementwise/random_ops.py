@@ -70,11 +70,6 @@ def bernoulli(x: Array, noise: Array) -> Array:
     return (noise < x).astype(x.dtype)
 
 
-@reference("rand_like", samples=[sample((4, 6)), sample((3, 1, 5))])
-def rand_like(noise: Array) -> Array:
-    return noise
-
-
 @reference("poisson", samples=[sample((4, 6)), sample((3, 1, 5))], values={"x": uniform(0.5, 6)})
 def poisson(x: Array, noise: Array) -> Any:
     """The count at which the distribution function passes the noise.
