@@ -36,6 +36,7 @@ from shardwise.graph.own_ops import RegistryLike
 
 UPDATE = "update:"  # labels the new value of a tensor that is changed in place, and is no buffer
 
+_Way = Callable[[Call, Mapping[str, Any]], list[Tensor | None]]  # to map a call
 _READS_STORAGE = ("aten.as_strided.default", "aten.as_strided_copy.default")
 _UNKNOWN_STORAGE = Symbol("unknown", "place in memory that a plan does not keep")
 
@@ -236,8 +237,7 @@ class _Lowering:
         b = self.builder
         for ref in filter(None, call.results):
             _check_plannable(ref, f"the result of {_where(call)}")
-        ways: list[Callable[..., list[Tensor | None]]]
-        ways = [self._as_built_in, self._as_declared, self._as_decomposed]
+        ways: list[_Way] = [self._as_built_in, self._as_declared, self._as_decomposed]
         reasons = []
         if own := self._torch_ops.find(functional_name(call.op)):
             ways.insert(0, partial(self._as_own, own))

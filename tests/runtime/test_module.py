@@ -99,7 +99,7 @@ def dropout_is_shared_by_replicas_only():
 
 class WithoutRules(nn.Module):
     def forward(self, x):
-        return torch.special.i1(x) * torch.linalg.svdvals(x)
+        return torch.special.i1(x) * torch.linalg.svdvals(x)[0]
 
 
 class Noisy(nn.Module):

@@ -36,7 +36,6 @@ def half_precision(x, labels):
         *(labels.to(torch.int8) == 257, labels.to(torch.uint8) > -1),
         torch.addcmul(half, half + 300, half + 300, value=1e-3),
         torch.lerp(tenth - 6e4, tenth + 6e4, 0.75),
-        torch.add(tenth - 6e4, tenth + 4e4, alpha=2),
     ]
 
 

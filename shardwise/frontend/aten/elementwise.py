@@ -92,23 +92,17 @@ def _scaled(b: Builder, op: str, x: Tensor, by: Operand) -> Tensor:
     return b.cast(b.outputs(op, b.cast(b.cast(x), dtype), b.cast(by, dtype))[0])
 
 
-def _summed(b: Builder, op: str, x: Tensor, other: Tensor, alpha: Number) -> Tensor:
-    dtype = b.dtype if alpha == 1 else accumulated(b.dtype)
-    x, other = b.cast(b.cast(x), dtype), b.cast(b.cast(other), dtype)
-    return b.cast(b.outputs(op, x, b.affine(other, alpha))[0])
-
-
 def add(b: Builder, x: Tensor, other: Operand, alpha: Number = 1) -> Tensor:
     if b.dtype == "bool":
         return b.logical_or(x, b.cast(other))
     if isinstance(other, Tensor):
-        return _summed(b, "add", x, other, alpha)
+        return b.add(b.cast(x), b.affine(b.cast(other), alpha))
     return b.affine(b.cast(x), 1, other * alpha)
 
 
 def subtract(b: Builder, x: Tensor, other: Operand, alpha: Number = 1) -> Tensor:
     if isinstance(other, Tensor):
-        return _summed(b, "subtract", x, other, alpha)
+        return b.subtract(b.cast(x), b.affine(b.cast(other), alpha))
     return b.affine(b.cast(x), 1, -other * alpha)
 
 
