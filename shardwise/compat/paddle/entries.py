@@ -9,7 +9,7 @@ from shardwise import registry
 from shardwise.compat.paddle import gaps
 from shardwise.compat.paddle.families import ALIASES
 from shardwise.compat.paddle.policies import RulePolicy
-from shardwise.compat.paddle.table import OLDER, ROWS, Row
+from shardwise.compat.paddle.table import OLDER, ROWS, row_of
 from shardwise.compat.paddle.translation import Convention
 from shardwise.engine import Op
 from shardwise.rules import defaults
@@ -38,7 +38,7 @@ def find_entry(name: str) -> Conventions:
     name = ALIASES.get(name, name)
     if name in _DEFAULTS:
         return _default_entry(name)
-    row = ROWS.get(name, Row())
+    row = row_of(name)
     op = registry.get(row.op or name)
     if op.forward:
         return Conventions(_convention(op, _gradient_policy(op.forward.name)), None)
@@ -74,7 +74,7 @@ def _convention(op: Op, chosen: RulePolicy) -> Convention:
 
 
 def _gradient_policy(forward_name: str) -> RulePolicy:
-    row = ROWS.get(forward_name, Row())
+    row = row_of(forward_name)
     return row.gradient or RulePolicy(whole=row.forward.whole, variants=row.forward.variants)
 
 

@@ -142,3 +142,9 @@ _LAYERS = {
 ROWS: Mapping[str, Row] = (
     _ELEMENTWISE | _PRODUCTS | _REDUCTIONS | _LOSSES_AND_NORMS | _SHAPES | _INDEXING | _LAYERS
 )
+# Ops that Paddle lacks. Its runtime would not give a device its own `first_group`.
+_OURS = {"grouped_matmul": Row(RulePolicy(whole="g"))}
+
+
+def row_of(name: str) -> Row:
+    return ROWS.get(name) or _OURS.get(name, Row())
