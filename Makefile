@@ -34,6 +34,7 @@ bench: $(VENV)/.has-bench
 	$(RUN) benchmarks/plan.py --baseline 7feb0df
 	$(RUN) -m benchmarks.importing
 	$(RUN) -m benchmarks.applying
+	$(RUN) -m benchmarks.inner_search
 
 $(RUN):
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("shardwise needs Python 3.11 or newer: make PYTHON=python3.11")'

@@ -1,6 +1,7 @@
 """The models that the search is measured on, each at a real size and at one small enough to run."""
 
 import math
+from typing import NamedTuple
 
 import torch
 import transformers
@@ -158,8 +159,13 @@ def _vit(width, inner, heads, layers, image, patch):
     )
 
 
-def _configured(config, batch, seq=None):
-    return lambda dtype: from_config(config, batch=batch, seq=seq, dtype=dtype, train=True)
+class _Configured(NamedTuple):
+    config: transformers.PretrainedConfig
+    batch: int
+    seq: int | None = None
+
+    def __call__(self, dtype):
+        return from_config(self.config, batch=self.batch, seq=self.seq, dtype=dtype, train=True)
 
 
 def _denoising(kind, *sizes, batch, side):
@@ -192,20 +198,20 @@ def _mixtral(*sizes):
 
 _MODELS = {
     "llama": (
-        _configured(_llama(4096, 14336, 32, 8, 32, 128256), 8, 2048),
-        _configured(_llama(32, 64, 4, 2, 3, 96), 4, 8),
+        _Configured(_llama(4096, 14336, 32, 8, 32, 128256), 8, 2048),
+        _Configured(_llama(32, 64, 4, 2, 3, 96), 4, 8),
     ),
     "mixtral": (
-        _configured(_mixtral(4096, 14336, 32, 8, 32, 32000), 8, 2048),
-        _configured(_mixtral(32, 64, 4, 2, 2, 96), 4, 8),
+        _Configured(_mixtral(4096, 14336, 32, 8, 32, 32000), 8, 2048),
+        _Configured(_mixtral(32, 64, 4, 2, 2, 96), 4, 8),
     ),
     "t5": (
-        _configured(_t5(2048, 5120, 32, 24, 32128), 32, 512),
-        _configured(_t5(32, 64, 4, 3, 96), 4, 8),
+        _Configured(_t5(2048, 5120, 32, 24, 32128), 32, 512),
+        _Configured(_t5(32, 64, 4, 3, 96), 4, 8),
     ),
     "vit": (
-        _configured(_vit(1280, 5120, 16, 32, 224, 14), 64),
-        _configured(_vit(32, 64, 4, 3, 16, 4), 4),
+        _Configured(_vit(1280, 5120, 16, 32, 224, 14), 64),
+        _Configured(_vit(32, 64, 4, 3, 16, 4), 4),
     ),
     "dit": (
         _denoising(DiffusionTransformer, 1152, 16, 28, batch=32, side=64),
@@ -224,3 +230,13 @@ _MODELS = {
 
 def graph_of(name, small=False):
     return _MODELS[name][small]("float32" if small else "bfloat16")
+
+
+def saved_small(name, folder):
+    """Saves the small model, and gives the arguments by which `shardwise run` takes it."""
+    model, path = _MODELS[name][True], folder / name
+    if not isinstance(model, _Configured):
+        graph_of(name, small=True).save(path.with_suffix(".json"))
+        return [str(path.with_suffix(".json"))]
+    model.config.save_pretrained(path)
+    return [str(path), f"--batch={model.batch}", *[f"--seq={model.seq}"] * bool(model.seq)]

@@ -27,6 +27,7 @@ class Kernel(NamedTuple):
     """The seconds of a task in a micro-batch, summed over the layers that it stands for."""
 
     calls: tuple[tuple[int, int, int], ...]  # as a `Task` has them
+    is_backward: bool  # whether it runs in that phase
     fixed: float
     by_bytes: float
     by_flops: float
@@ -56,13 +57,14 @@ class Rates:
         """As the trainer fuses and recomputes them."""
         seconds = self._compute.seconds
         for part, count in Counter(self._profile.parts).items():
-            for task in part.forward.tasks + part.backward.tasks:
+            for at, task in enumerate(part.forward.tasks + part.backward.tasks):
                 for work in items_of([task], self._has_fp8 and part.is_layer):
                     if isinstance(work, Work):
                         fixed = seconds(Work(work.kernels))
                         moving = seconds(Work(bytes=work.bytes, operand_bytes=work.operand_bytes))
                         rest = max(seconds(work) - fixed - moving, 0.0)
-                        yield Kernel(task.calls, count * fixed, count * moving, count * rest)
+                        times = count * fixed, count * moving, count * rest
+                        yield Kernel(task.calls, at >= len(part.forward.tasks), *times)
 
     def collective(self, step: Step, inside: Kind = "collective") -> float:
         """The seconds that compute does not hide."""

@@ -19,10 +19,11 @@ from shardwise.search.inner.writing import Writer
 
 __all__: list[str] = []
 
-_FEW_CALLS = 8  # up to so many, two mesh axes are solved for at once
+_FEW_CALLS = 8  # up to so many, every stress is tried, and two mesh axes are solved at once
 _MOST_PASSES = 3  # over the mesh axes
 _MOST_FITTINGS = 5
 _MARGIN = 0.01  # of the cap, added each further time that a result does not fit after all
+_LEEWAY = 1.06  # times the cap, in one last try
 _MISPRICED = 1.03  # a step this much longer than the program thought is bound by something else
 
 
@@ -46,8 +47,9 @@ class Descent:
             axis for axis, size in mesh.axes.items() if size > 1 and axis not in rates.data_axes
         ]
         calls = sum([vertex.is_call and vertex.is_searched for vertex in network.vertices])
-        is_small = len(axes) == 2 and calls <= _FEW_CALLS
-        self._groups = [tuple(axes)] if is_small else [(axis,) for axis in axes]
+        self._is_small = calls <= _FEW_CALLS
+        at_once = self._is_small and len(axes) == 2
+        self._groups = [tuple(axes)] if at_once else [(axis,) for axis in axes]
         self._only_options: dict[Vertex, list[Option]] | None = None
         self._judged: dict[object, FoundLayout] = {}
 
@@ -66,7 +68,7 @@ class Descent:
         if found:
             choice, last = found[-1]
             priced = seconds_of(self._network, choice, self._prices)
-            if last.estimate.step_seconds > _MISPRICED * priced:
+            if self._is_small or last.estimate.step_seconds > _MISPRICED * priced:
                 for stress in self._prices.stresses(last.estimate):
                     self._prices.stress(stress)
                     yield from (each for _, each in self._fitted(choice, last.estimate))
@@ -77,13 +79,19 @@ class Descent:
         for attempt in range(_MOST_FITTINGS):
             cap = self._cap(choice, estimate, 1 - _MARGIN * max(failures - 1, 0))
             better, gap, is_tight = self._descend(choice, cap)
-            if better is None or (attempt and better == choice):
+            if better is None:
                 return
+            if attempt and better == choice:
+                break
             choice, found = better, self._judge(better)._replace(gap=gap)
             yield choice, found
             if found.fits and not is_tight:
                 return
             estimate, failures = found.estimate, failures + (not found.fits)
+        if estimate.reserved_bytes <= self._problem.memory:  # the scaled bytes may be too cautious
+            better, gap, _ = self._descend(choice, self._cap(choice, estimate, _LEEWAY))
+            if better is not None:
+                yield better, self._judge(better)._replace(gap=gap)
 
     def _cap(self, choice: Choice, estimate: Estimate, share: float) -> Cap:
         memory = max([stage.memory for stage in estimate.stages], key=lambda own: own.reserved)

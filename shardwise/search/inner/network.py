@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from shardwise.cost.profile.lowering import layer_of
 from shardwise.graph.blocks import Block, Instance, TrainingNode
 from shardwise.graph.runs import Run
 from shardwise.plan.layout.annotations import Annotated
@@ -38,6 +39,7 @@ class Vertex:
     gradient: TrainingNode | None = None
     # Masks and positions depend on no weight and no input. The planner places them.
     is_searched: bool = True
+    is_first: bool = False  # of a source: whether it is read before the first layer
     reading: list["Wire"] = field(default_factory=list)
     making: list["Wire"] = field(default_factory=list)
 
@@ -68,10 +70,6 @@ class Wire(NamedTuple):
         return self.maker.vertex.outputs[self.maker.at]
 
     @property
-    def is_annotated(self) -> bool:
-        return self.value in self.maker.vertex.unit.annotated.values
-
-    @property
     def role(self) -> str:
         return self.maker.vertex.unit.block.values[self.value].role
 
@@ -93,6 +91,7 @@ class Network:
             for reader in dict.fromkeys([end.vertex for end in wire.readers]):
                 reader.reading.append(wire)
         self._mark_searched()
+        self._mark_first()
 
     def _wires(self) -> Iterator[Wire]:
         makers: dict[tuple[Unit, int], End] = {}
@@ -118,6 +117,15 @@ class Network:
         for (origin, *places), copies in counts.items():
             ends = tuple([end for place in places for end in readers.get(place, ())])
             yield Wire(makers[origin], ends, copies)
+
+    def _mark_first(self) -> None:
+        unit = self.units[0]
+        calls = [v for v in self.vertices if v.unit is unit and v.is_call and not unit.is_layer]
+        for vertex in calls:
+            if vertex.node and layer_of(unit.instances[0].nodes[vertex.node.origin].module):
+                return
+            for wire in vertex.reading:
+                wire.maker.vertex.is_first = True
 
     def _mark_searched(self) -> None:
         reached = []

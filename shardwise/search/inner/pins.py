@@ -1,6 +1,6 @@
 """The few annotations under which the planner makes the choices that the search made."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -58,12 +58,12 @@ def pinned(
         tried.update(added.values())
         pins.update({pin[:2]: pin for pin in added.values()})
         strays = pinning.strays(pins)
-        if len(strays) < len(best[0]):
+        if _harm(strays) < _harm(best[0]):
             best = strays, dict(pins)
     strays, pins = best
     for key in list(pins):
         fewer = {other: pin for other, pin in pins.items() if other != key}
-        if set(left_over := pinning.strays(fewer)) <= set(strays):
+        if (left_over := pinning.strays(fewer)).items() <= strays.items():
             strays, pins = left_over, fewer
     return Pinned(pinning.annotated(pins), tuple(strays))
 
@@ -87,16 +87,17 @@ class _Pinning:
             found[unit].values[value] = layout, _FOUND
         return found
 
-    def strays(self, pins: dict[tuple[Unit, int], Pin]) -> list[Vertex]:
+    def strays(self, pins: dict[tuple[Unit, int], Pin]) -> dict[Vertex, Answer]:
+        """In order, each with how the planner runs it."""
         annotated, runs = self.annotated(pins), self._network.runs
         solved = self._propagation.solve([Run(*run[:2], annotated[run.data]) for run in runs])
-        found: set[Vertex] = set()
+        found: dict[Vertex, Answer] = {}
         for unit, solution in dict.fromkeys(run.data for run in paired(runs, solved)):
             for vertex in self._calls[unit]:
                 planned, chosen = solution.answers[vertex.position], self._choice[vertex].forward
                 if planned is not chosen and not _runs_alike(vertex, planned, chosen):
-                    found.add(vertex)
-        return [vertex for calls in self._calls.values() for vertex in calls if vertex in found]
+                    found[vertex] = planned
+        return {v: found[v] for calls in self._calls.values() for v in calls if v in found}
 
     def remedies(self, vertex: Vertex) -> Iterator[Pin]:
         """Its outputs as it makes them, its inputs as it needs them, then its sums as read."""
@@ -139,6 +140,12 @@ class _Pinning:
         for pin in free:
             if pin.role in ("parameter", "buffer") or (pin.role == "input" and is_sayable):
                 self._fixed[pin.unit].values[pin.value] = pin.layout, _FOUND
+
+
+def _harm(strays: Iterable[Vertex]) -> tuple[int, int]:
+    """A stray product may run whole. Any other stray mostly moves a collective by one op."""
+    rules = [(v.node and v.node.operation.rule, len(v.unit.instances)) for v in strays]
+    return sum([n for rule, n in rules if rule and rule.contractions]), sum([n for _, n in rules])
 
 
 def _copied(annotated: Annotated) -> Annotated:

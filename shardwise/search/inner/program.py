@@ -148,13 +148,15 @@ class _Builder:
         leaving: dict[Side, list[int]] = {side: [] for side in made}
         arriving: dict[Side, list[int]] = {side: [] for side in needed}
         moves: dict[Move, list[int]] = defaultdict(list)
+        # A parameter is better stored as it is used, even in strides, than sliced for each use.
+        change = _SCALE * _PLAINNESS * (2 if wire.role == "parameter" else 1)
         for source in made:
             targets = _reachable(wire, reader, source, list(needed))
             if source is next(iter(made)):  # the first options always go together
                 targets = list(dict.fromkeys([*targets, next(iter(needed))]))
             for target in targets:
                 changes = target.value is not None and target.value is not source.value
-                variable = program.variable(_SCALE * _PLAINNESS * changes)
+                variable = program.variable(change * changes)
                 leaving[source].append(variable)
                 arriving[target].append(variable)
                 for move in _moves(wire, source, target):
@@ -208,8 +210,9 @@ def _reachable(wire: Wire, reader: End, source: Side, targets: list[Side]) -> li
     if node.operation.is_view and len(wire.readers) == 1 and not made.pending:
         # A view only passes a sharding on, so any move can as well come after it.
         return [target for target in targets if target.value is made] or targets
-    if wire.role == "parameter" and len(wire.readers) == 1 and not wire.is_annotated:
-        return [t for t in targets if t.value is None or made.axes <= t.value.axes]
+    if wire.role == "parameter":  # the planner moves activations rather than parameters
+        kept = [t for t in targets if t.value is None or made.refined(t.value) is t.value.resolved]
+        return kept or targets
     rule = node.operation.rule
     if rule and any([output.plus == reader.at for output in rule.constraints.outputs]):
         return targets
@@ -226,18 +229,17 @@ def _moves(wire: Wire, source: Side, target: Side) -> Iterator[Move]:
     made, needed, term, taken = source.value, target.value, target.gradient, source.gradient
     is_in_layer = wire.copies > 1
     if made is not None and needed is not None and needed is not made:
-        yield Move(
-            made,
-            needed,
-            "saved" if target.is_saved and needed.bytes > made.bytes else "forward",
-            is_in_layer,
-        )
+        is_kept = target.is_saved and needed.bytes > made.bytes
+        yield Move(made, needed, "saved" if is_kept else "forward", is_in_layer)
     if term is not None and taken is not None and term is not taken:
         if taken.pending:  # only a sum that is pending already passes through
             taken = taken.with_pending(tuple([p for p in taken.pending if p in term.pending]))
-        yield Move(
-            term, taken, "weight gradient" if wire.role == "parameter" else "gradient", is_in_layer
-        )
+        if wire.role != "parameter":
+            yield Move(term, taken, "gradient", is_in_layer)
+        elif wire.maker.vertex.is_first:
+            yield Move(term, taken, "last weight gradient", is_in_layer)
+        else:
+            yield Move(term, taken, "weight gradient", is_in_layer)
 
 
 def _oddities(option: Option) -> float:
