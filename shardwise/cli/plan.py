@@ -146,8 +146,9 @@ def run(options: argparse.Namespace) -> int:
         )
         for name, mesh in pairs:
             with progress(f"planning on {mesh}"):
-                estimate = estimator.estimate(cluster, mesh, layouts[name], job, trainer)
+                # The plan is first, as its errors name the mesh with all its replicas.
                 plan = estimator.plan(cluster, mesh, layouts[name], job)
+                estimate = estimator.estimate(cluster, mesh, layouts[name], job, trainer)
             cases.append(Case(plan, name, estimate))
         _save_graph(cases[0].plan.graph, options.save_graph)
     else:

@@ -46,8 +46,9 @@ def test_it_leads_with_the_settings_the_figures_and_the_verdict(plan):
     ]
     assert lines[6].startswith(f"Examples a second {32 / step:,.0f}, or")
     assert lines[7] == f"MFU {found['mfu']:.1%} of 989 TFLOP/s"
-    assert lines[8].startswith(f"Memory {size_text(reserved)}. It fits in")
-    assert lines[9].startswith("These are estimates")
+    assert lines[8].startswith(f"Memory {size_text(reserved)} reserved")
+    assert lines[9].startswith("It fits in")
+    assert lines[10].startswith("These are estimates")
     for label, key in ("exposed communication", "exposed"), ("pipeline bubble", "bubble"):
         seconds = found[f"{key}_seconds"]
         assert seconds and f"{label} {time_text(seconds)} {seconds / step:.1%}" in lines
@@ -62,7 +63,7 @@ def test_a_verdict_within_the_error_says_so(plan):
         (reserved - 1, "it needs 1 B more, which is too close to be sure."),
         (reserved * 2, "to spare."),
     ):
-        assert plan(f"{USUAL} --mesh dp=4 --device-memory {memory}B")[1][8].endswith(verdict)
+        assert plan(f"{USUAL} --mesh dp=4 --device-memory {memory}B")[1][9].endswith(verdict)
 
 
 def test_a_comparison_names_the_fastest_that_fits(plan):
@@ -78,6 +79,13 @@ def test_a_comparison_names_the_fastest_that_fits(plan):
     text = " ".join(plan(f"{line} --device-memory {sharded['reserved_bytes']}B")[1])
     assert "no yes?" in text and "Only dp=4 under fully-sharded fits." in text
     assert "None of them fits." in " ".join(plan(f"{line} --device-memory 1MiB")[1])
+
+
+def test_an_error_names_the_mesh_as_it_was_given(plan, monkeypatch):
+    monkeypatch.setattr("shardwise.cli.plan.model_to_estimate", lambda *_: Stack())
+    Path("tp.yaml").write_text('version: 1\ninputs: {x: [dp, ...]}\nparameters: {"*": [tp, ...]}')
+    error = plan("graph.json --train --device h200 --mesh dp=16 --layout tp.yaml")[2]
+    assert "the mesh dp=16 has no axis 'tp'" in error
 
 
 def test_the_trace_has_every_event_on_its_stage_and_stream():

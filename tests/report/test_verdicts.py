@@ -93,7 +93,7 @@ def test_a_forward_plan_counts_its_cache_or_says_that_it_has_none(plan):
     assert "key/value cache 4 GiB" in plan(graph, "--mesh dp=1 --kv-cache 8k --json plan.json")
     with open("plan.json", encoding="utf-8") as file:
         assert json.load(file)["kv_cache"] == {"tokens": 8192, "bytes": 4 * GIB}
-    assert "No key/value cache is counted" in plan(graph, "--mesh dp=1 --device h200")
+    assert "to spare. That is with no key/value cache" in plan(graph, "--mesh dp=1 --device h200")
     assert "key/value cache 4 GiB" in plan(graph, "--mesh dp=1 --device h200 --kv-cache 8k")
 
 

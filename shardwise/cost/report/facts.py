@@ -44,9 +44,12 @@ def rate_of(estimate: Estimate) -> tuple[str, float]:
     return "tokens", estimate.tokens_per_second
 
 
-def verdict(estimate: Estimate) -> str:
+def verdict(estimate: Estimate, train: bool) -> str:
     close = ", which is too close to be sure" * is_close(estimate)
-    return f"{fit_text(estimate.reserved_bytes, estimate.cluster.device.memory)}{close}."
+    said = f"{fit_text(estimate.reserved_bytes, estimate.cluster.device.memory)}{close}."
+    if train or estimate.job.kv_cache:
+        return said
+    return f"{said} That is with no {KV_CACHE}; --kv-cache counts one."
 
 
 def is_close(estimate: Estimate) -> bool:

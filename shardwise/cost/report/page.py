@@ -32,7 +32,7 @@ def html_report(estimate: Estimate, plan: Plan, *, layout: str | None = None) ->
             figure("MFU", f"{estimate.mfu:.1%}", f"of {three_digits(device.bf16 / 1e12)} TFLOP/s"),
             memory_figure("Memory reserved", estimate.reserved_bytes, device.memory),
         ),
-        tag("p.verdict", f"{facts.verdict(estimate)} {facts.error_text(plan.train)}"),
+        tag("p.verdict", f"{facts.verdict(estimate, plan.train)} {facts.error_text(plan.train)}"),
     ]
     own = {"Time": _time(estimate), "Memory": _memory(estimate)}
     devices = facts.devices_text(estimate)

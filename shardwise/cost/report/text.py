@@ -25,7 +25,9 @@ def text_report(estimate: Estimate, plan: Plan, *, layout: str | None = None) ->
             _time(estimate),
             _memory(estimate),
             text.collectives(plan, " and micro-batch, before --zero and --recompute"),
-            text.traffic(plan, " and micro-batch, as if one stage had all layers"),
+            text.traffic(
+                plan, " and micro-batch" + ", through all stages" * (len(estimate.stages) > 1)
+            ),
             listed("Warnings", [*facts.warnings_of(estimate), *totals.warnings_of(plan)]),
         ]
     )
@@ -110,11 +112,12 @@ def _lead(estimate: Estimate, train: bool) -> Iterator[str]:
             ["Step time", time_text(estimate.step_seconds)],
             [f"{unit.title()} a second", f"{three_digits(rate)}, or {three_digits(each)} a device"],
             ["MFU", f"{estimate.mfu:.1%} of {three_digits(peak)} TFLOP/s"],
-            ["Memory", f"{size_text(estimate.reserved_bytes)}. {facts.verdict(estimate)}"],
+            ["Memory", f"{size_text(estimate.reserved_bytes)} reserved on the fullest device"],
         ],
         "<<",
     )
-    yield from wrapped(facts.error_text(train), "  ", "  ")
+    for sentence in facts.verdict(estimate, train), facts.error_text(train):
+        yield from wrapped(sentence, "  ", "  ")
 
 
 def _time(estimate: Estimate) -> Iterator[str]:
@@ -134,6 +137,6 @@ def _memory(estimate: Estimate) -> Iterator[str]:
         if any(sizes := [own[part] for own in parts]):
             lines.append([part, *map(size_text, sizes)])
     lines.append(["reserved", *[size_text(stages[at].memory.reserved) for at in shown]])
-    yield "Memory per device, at its peak"
+    yield "Memory per device, at its peak (--why peak lists the tensors)"
     yield from table(lines, "<" + ">" * len(parts))
-    yield from wrapped(f"{facts.peak_sentence(estimate)} --why peak lists the tensors.", "  ", "  ")
+    yield from wrapped(facts.peak_sentence(estimate), "  ", "  ")
