@@ -10,9 +10,8 @@ __all__: list[str] = []
 
 # Shares of the rate of a plain product, or of attention's forward kernel.
 _FP8_SPEED = 0.85
-_EXPERTS_SPEED = 0.8
+_EXPERTS_SPEED = 0.9
 _ATTENTION_GRADIENT_SPEED = 0.9
-_OPERAND_EXPOSURE = 1.0  # the share of a product's memory traffic that its arithmetic leaves bare
 
 
 class Compute:
@@ -23,12 +22,13 @@ class Compute:
 
     def __init__(self, device: Device, trainer: Trainer) -> None:
         matmul = device.matmul_efficiency * trainer.kernel_speed
-        attention = device.bf16 * device.attention_efficiency * trainer.attention_speed
+        tuned = device.tuned_attention_efficiency if trainer.tuned_attention else None
+        attention = device.bf16 * (tuned or device.attention_efficiency) * trainer.attention_speed
         bandwidth = device.memory_bandwidth * device.memory_efficiency
         self._costs = Work(
             kernels=device.kernel_latency,
             bytes=1 / bandwidth,
-            operand_bytes=_OPERAND_EXPOSURE / bandwidth,
+            operand_bytes=1 / bandwidth,
             matmul=1 / (device.bf16 * matmul),
             fp8=1 / ((device.fp8 or device.bf16) * matmul * _FP8_SPEED),
             fp32=1 / ((device.fp32 or device.bf16 / 16) * matmul),

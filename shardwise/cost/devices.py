@@ -34,7 +34,7 @@ _FILES = SettingsFiles(
         "has_switch": read_flag,
         **{
             f"{what}_efficiency": positive(read_share)
-            for what in ("matmul", "attention", "memory", "link", "network")
+            for what in ("matmul", "attention", "tuned_attention", "memory", "link", "network")
         },
         **dict.fromkeys(("kernel_latency", "link_latency", "network_latency"), _time),
     },
@@ -57,7 +57,8 @@ class Device:
     network_bandwidth: float = 25e9  # a device's share of its node's
     # The share of each rate that the largest kernels and collectives reach.
     matmul_efficiency: float = 0.8
-    attention_efficiency: float = 0.6
+    attention_efficiency: float = 0.5  # FlashAttention-2's, which runs on any device
+    tuned_attention_efficiency: float | None = None  # of a kernel that is written for this one
     memory_efficiency: float = 0.8
     link_efficiency: float = 0.8
     all_reduce_bandwidth: float | None = None  # what that reaches, if the switch itself can add

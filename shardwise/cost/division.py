@@ -51,7 +51,7 @@ def chunks_of(
         )
     sizes = [sum([part.flops + 1 for part in parts[a:b]]) for a, b in pairwise(cuts)]
     inner = {size for size, cut in zip(sizes, cuts) if names[cut]}
-    if layers % count == 0 and len(inner) == 1:  # trainers give each chunk as many layers
+    if layers % count == 0 and max(inner) < 1.5 * min(inner):  # trainers go by the count
         ends = [0, *starts[layers // count :: layers // count], len(parts)]
     else:
         ends = [cuts[at] for at in _balanced(sizes, count)]

@@ -5,7 +5,6 @@ from functools import cache, lru_cache
 from math import prod
 from typing import NamedTuple
 
-from shardwise import dtypes
 from shardwise.cost.compute import Compute
 from shardwise.cost.devices import Cluster, Device
 from shardwise.cost.division import (
@@ -28,7 +27,6 @@ from shardwise.cost.profile.profiler import (
     data_axes,
     named_axes,
     stores_in_shards,
-    weights_dtype,
 )
 from shardwise.cost.rates import Rates
 from shardwise.cost.state import Sharing, States
@@ -83,7 +81,6 @@ class Estimator:
         self.train, self.optimizer = train, optimizer_name(optimizer)
         self._graph = model if isinstance(model, Graph) else None
         self._profiler = Profiler(model, train, self.optimizer, imbalance)
-        self._facts = lru_cache(maxsize=64)(self._facts_of)
 
     @collector_paused()
     def estimate(
@@ -100,13 +97,20 @@ class Estimator:
         job, placement, stages, micro_batches = self._divided(mesh, layout, job)
         precision = PRECISIONS.get(job.precision or "")
         reduced = self._profiler.reduced(placement, precision and precision.dtype)
-        dtype, seq = self._facts(reduced.batch, reduced.seq)
+        program = self._profiler.program(reduced, precision and precision.dtype)
+        if self._graph and job.seq and program.seq not in (None, job.seq):
+            raise ShardingError(
+                f"the graph {self._graph.name!r} has sequences of {program.seq}, so seq cannot be "
+                f"{job.seq}; leave it out, or give a SymbolicModel"
+            )
         if precision is None:
-            precision = Precision(dtype)
+            precision = Precision(program.dtype)
             names = {own: name for name, own in PRECISIONS.items()}
             job = replace(job, precision=names.get(precision))
         if precision.has_fp8 and cluster.device.fp8 is None:
             raise ShardingError(f"{cluster.device.name} has no fp8; use the precision bf16-mixed")
+        if precision.is_mixed and not trainer.master_weights and (job.zero or 0) < 2:
+            precision = precision._replace(autocasts=True)  # as FSDP is not there to cast weights
         profile = self._profiler.profile(reduced, precision, trainer, job.recompute)
         chunks, warnings = _chunks_of(profile, stages, job.virtual_stages)
 
@@ -150,13 +154,20 @@ class Estimator:
         )
 
         def live_tensors(stage: int) -> list[LiveTensor]:
-            instances = self._profiler.planner(reduced.batch, reduced.seq).training.instances
-            return list(holdings[stage].live_tensors(found[stage].memory, instances))
+            return list(holdings[stage].live_tensors(found[stage].memory))
 
         def rates() -> Rates:
             planner = self._profiler.planner(reduced.batch, reduced.seq)
             return Rates(
-                planner, reduced, profile, trainer, network, compute, states, precision, dtype
+                planner,
+                reduced,
+                profile,
+                trainer,
+                network,
+                compute,
+                states,
+                precision,
+                program.dtype,
             )
 
         replicas = placement.mesh.axes.get(DATA_AXIS, 1), reduced.mesh.axes.get(DATA_AXIS, 1)
@@ -164,7 +175,7 @@ class Estimator:
             mesh,
             cluster,
             trainer,
-            job if job.seq == seq else replace(job, seq=seq),
+            job if job.seq else replace(job, seq=program.seq),
             micro_batches,
             timeline.step_seconds,
             profile.flops * micro_batches * replicas[0] // replicas[1],
@@ -248,18 +259,6 @@ class Estimator:
             check_shard_group(job.shard_group, replicas)
         if job.recompute != "none" and not self.train:
             raise ShardingError("only training recomputes; plan training, or leave that out")
-
-    def _facts_of(self, batch: int | None, seq: int | None) -> tuple[str, int | None]:
-        """The weights' dtype, and the tokens in an example."""
-        graph = self._profiler.planner(batch, seq).training.graph
-        inputs = [value for value in graph.values.values() if value.role == "input"]
-        ids = [v.shape[1] for v in inputs if len(v.shape) == 2 and not dtypes.is_floating(v.dtype)]
-        if self._graph is not None and seq and ids and seq not in ids:
-            raise ShardingError(
-                f"the graph {graph.name!r} has sequences of {ids[0]}, so seq cannot be {seq}; "
-                "leave it out, or give a SymbolicModel"
-            )
-        return weights_dtype(graph), seq or next(iter(ids), None)
 
 
 def _fixed_sizes(graph: Graph, job: Job, replicas: int) -> tuple[int, int, int]:

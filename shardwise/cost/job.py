@@ -12,6 +12,7 @@ class Precision(NamedTuple):
     dtype: str  # in which the model computes
     is_mixed: bool = False  # whether it is updated in fp32
     has_fp8: bool = False  # whether its layers' weights are multiplied in fp8
+    autocasts: bool = False  # whether only products run in `dtype`, each on its own casts
 
 
 PRECISIONS = {

@@ -1,16 +1,16 @@
 """What each stage of a pipeline holds at its fullest moment."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from operator import mul
 from typing import NamedTuple
 
 from shardwise.cost.estimate import LiveTensor, StageMemory
 from shardwise.cost.pipeline import Schedule
-from shardwise.cost.profile.profile import Profile
-from shardwise.cost.profile.tasks import Weight
+from shardwise.cost.profile.profile import PartProfile, Profile
+from shardwise.cost.profile.tasks import Buffer, Weight
 from shardwise.cost.state import State, States, total
 from shardwise.cost.trainers import Trainer
-from shardwise.graph.blocks import Instance
 
 __all__: list[str] = []
 
@@ -45,6 +45,8 @@ class Holdings:
         self.tied: list[Weight] = sorted(borrowed.difference(self._weights) if borrowed else ())
         own = list(map(states.of_part, parts))
         self.state = total([*own, states.of(self.tied)] if self.tied else own)
+        self._exchanges = any([part.exchanges for part in parts])
+        self._largest = max([part.largest for part in parts])
         # Outside the layers, weights stay gathered; of the layers, one is used and one is fetched.
         outer = sum([state.gathered for state, part in zip(own, parts) if not part.is_layer])
         layers = [state for state, part in zip(own, parts) if part.is_layer] or [State()]
@@ -83,22 +85,26 @@ class Holdings:
         when = f"the {phase} phase of {part_name(self._profile, moment.part)}"
         short_lived = activations + temporaries
         if self._train:
-            updating = self._updating()
+            updating = self._updating() + state.copies
             if state.gradients + updating > gradients + short_lived:
                 gradients, activations, temporaries = state.gradients, 0.0, updating
                 when, self._peak = "the optimizer's step", (moment, own, ())
         held_bytes = [state.parameters, gradients, state.optimizer, activations]
         sizes = [round(size) for size in (*held_bytes, temporaries + trainer.workspace)]
-        reserved = sum(sizes) + round(trainer.allocator_slack * short_lived)
+        share = trainer.allocator_slack + trainer.stream_slack * self._exchanges
+        slack = share * short_lived + trainer.spare_blocks * self._largest
+        if state.unreduced:  # shards of gradients are made on another stream, from its own blocks
+            slack += state.gradients - gradients
+        reserved = sum(sizes) + round(slack)
         return StageMemory._make([*sizes, reserved, when, 0])
 
-    def live_tensors(self, memory: StageMemory, names: Sequence[Instance]) -> Iterator[LiveTensor]:
+    def live_tensors(self, memory: StageMemory) -> Iterator[LiveTensor]:
         """The tensors behind the figures that `memory` last gave."""
         profile, (moment, own, counts) = self._profile, self._peak
         parts = [profile.parts[at] for chunk in self._chunks for at in chunk]
         for weight in *self._weights, *self.tied:
             copies = sum([weight in part.weights for part in parts]) or 1
-            name, state = names[weight.value[0]].names[weight.value[1]], self._states.of([weight])
+            name, state = weight.name, self._states.of([weight])
             share = memory.gradients / self.state.gradients if self.state.gradients else 0
             sizes = state.parameters, state.gradients * share, state.optimizer
             for group, size in zip(StageMemory._fields, sizes):
@@ -107,19 +113,32 @@ class Holdings:
         if not memory.activations:
             return
         fullest = profile.parts[moment.part]
-        step = (fullest.backward if moment.is_backward else fullest.forward).peak_step
-        turn = profile.parts[-1].backward.start
-        for buffer, first, last in profile.spans:
-            copies = int(first <= step <= last and first >= fullest.forward.start)
-            for at, (chunk, count) in enumerate(zip(self._chunks, counts if last >= turn else ())):
-                for position in chunk:
-                    part = profile.parts[position]
-                    if part.forward.start <= first < part.forward.stop:
-                        copies += count - (at == own and position >= moment.part)
-            if copies and buffer.bytes:
-                name = names[buffer.value[0]].names[buffer.value[1]]
-                name += "#grad" * buffer.role.endswith("gradient")
-                yield LiveTensor("activations", name, buffer.bytes, copies)
+        phase = fullest.backward if moment.is_backward else fullest.forward
+        step = phase.peak_step
+        held: Counter[tuple[str, int]] = Counter()
+
+        def add(buffer: Buffer, copies: int) -> None:
+            held[buffer.name + "#grad" * buffer.role.endswith("gradient"), buffer.bytes] += copies
+
+        # What the fullest part has made, then what the others and other micro-batches have left.
+        for buffer, first, last in fullest.spans:
+            if fullest.forward.start <= first <= step <= last:
+                add(buffer, 1)
+        left: Counter[PartProfile] = Counter()
+        for at, (chunk, count) in enumerate(zip(self._chunks, counts)):
+            for position in chunk:
+                left[profile.parts[position]] += count - (at == own and position >= moment.part)
+        for part, count in left.items():
+            for buffer, first, last in part.spans:
+                if part.forward.start <= first < part.forward.stop and last >= part.turn:
+                    add(buffer, count)
+        for (name, size), copies in held.items():
+            if size and copies:
+                yield LiveTensor("activations", name, size, copies)
+        if scratch := phase.tasks[step - phase.start].scratch if phase.tasks else 0:
+            yield LiveTensor(
+                "activations", f"{phase.tasks[step - phase.start].op}#scratch", scratch, 1
+            )
 
     def _received(self, chunk: range) -> int:
         return self._profile.parts[chunk.start - 1].handed_on if chunk.start else 0
@@ -133,12 +152,13 @@ class Holdings:
     def _fullest(self, chunk: range, is_fresh: bool) -> _Moment:
         parts, level = self._profile.parts, float(self._received(chunk))
         best, most = _Moment(0.0, 0.0, 0.0, chunk.start, False), -1.0
+        cached = 0
         for at in chunk:
             phase = parts[at].forward
-            if level + phase.peak > most:
-                most = level + phase.peak
-                best = _Moment(most, 0.0, 0.0, at, False)
-            level += phase.growth
+            if level + phase.peak + cached > most:
+                most = level + phase.peak + cached
+                best = _Moment(level + phase.peak, 0.0, cached, at, False)
+            level, cached = level + phase.growth, cached + parts[at].cached
         gradients = reducing = 0.0
         for at in reversed(chunk) if self._train else ():
             phase, state = parts[at].backward, self._states.of_part(parts[at])

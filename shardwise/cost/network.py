@@ -6,6 +6,8 @@ from math import prod, sqrt
 from typing import NamedTuple
 
 from shardwise.cost.devices import Cluster
+from shardwise.cost.profile.tasks import Exchange
+from shardwise.cost.trainers import Trainer
 from shardwise.mesh import Mesh
 from shardwise.resharding import Link
 
@@ -46,6 +48,18 @@ class Network:
             return 0.0
         sent = size * (group.size - 1) / group.size * (2 if kind == "all_reduce" else 1)
         return self._sending(sent, kind, group)
+
+    def exchange_seconds(self, exchange: Exchange, trainer: Trainer) -> float:
+        group = self.group(exchange.axes)
+        kind, _, size, _, picks = exchange
+        if picks == 1 or not trainer.dispatches_by_node:
+            return self.seconds(kind, group, size)
+        # A token is sent once to each node that it visits, and from there once to each device.
+        nodes, devices = (n * (1 - (1 - 1 / n) ** picks) / picks for n in (group.nodes, group.size))
+        inside = Group(group.axes, round(group.per_node), 1)
+        return max(
+            self.seconds(kind, group, size * nodes), self.seconds(kind, inside, size * devices)
+        )
 
     def send_seconds(self, axis: str, size: float) -> float:
         """From every device to its neighbour on this axis, over the slowest link that any uses."""

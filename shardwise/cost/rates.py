@@ -68,10 +68,9 @@ class Rates:
 
     def collective(self, step: Step, inside: Kind = "collective") -> float:
         """The seconds that compute does not hide."""
-        network = self._network
-        kind, axes, size, traffic = exchange_of(step, inside, self.data_axes, self._itemsizes)
-        hidden: float = getattr(self._trainer, f"{traffic}_overlap")
-        return network.seconds(kind, network.group(axes), size) * (1 - hidden)
+        exchange = exchange_of(step, inside, self.data_axes, self._itemsizes)
+        hidden: float = getattr(self._trainer, f"{exchange.traffic}_overlap")
+        return self._network.exchange_seconds(exchange, self._trainer) * (1 - hidden)
 
     def weight(
         self, held: Sharding, trainable: bool, summed: Collection[str], storage: Collection[str]
@@ -80,7 +79,7 @@ class Rates:
         names, dtype = held.spec.mesh.names, held.type.dtype
         alike = {*storage, *self.data_axes, *summed} - held.axes
         weight = Weight(
-            (0, 0),
+            "",
             _BUCKET * held.bytes // dtypes.itemsize(dtype),
             self._itemsizes.get(dtype) or dtypes.itemsize(dtype),
             trainable,

@@ -1,6 +1,7 @@
 """Reads the files of devices and trainers: named figures, each with its source."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import MISSING, dataclass, fields
 from math import isfinite
@@ -117,6 +118,12 @@ def read_share(text: str, what: str) -> float:
     except ValueError:
         pass
     raise ShardingError(f"{what}: cannot read {text!r}; give a share from 0 to 1, as 0.8 or 80%")
+
+
+def read_number(text: str, what: str) -> float:
+    if not re.fullmatch(r"\d{1,9}\.?\d*|\.\d+", text):
+        raise ShardingError(f"{what}: cannot read {text!r}; give a number, 0 or more")
+    return float(text)
 
 
 def read_count(text: str, what: str) -> int:

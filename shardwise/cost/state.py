@@ -25,7 +25,7 @@ class State(NamedTuple):
     parameters: float = 0.0  # bytes
     gradients: float = 0.0
     optimizer: float = 0.0
-    copies: float = 0.0  # gathered or cast for the whole step
+    copies: float = 0.0  # for the whole step: weights gathered or cast, and buckets of gradients
     gathered: float = 0.0  # gathered only while they are used
     unreduced: float = 0.0  # gradients that are whole only until they are reduced
     updated: float = 0.0  # the weights that the optimizer updates here, in its dtype
@@ -102,20 +102,24 @@ class States:
         sent = exact if trainer.fp32_reduction else size
         reduce = network.seconds("reduce_scatter", shards, count * sent)
         reduce += network.seconds("all_reduce", across, own * sent) if not scatters else 0.0
-        is_copied = (zero == 3 and shards.size > 1) or stored != size
+        is_copied = (zero == 3 and shards.size > 1) or (
+            stored != size and not sharing.precision.autocasts
+        )
 
         moved: float = count * (size + stored) * (2 if gathers else 1) * is_copied
         if scatters:
             moved += count * (size + sent) + own * 3 * gradient * sharing.accumulates
         elif trainer.keeps_gradients and trainer.fused_elementwise:
             moved += count * (2 * gradient - size)  # the product adds into the buffer
-        elif sharing.accumulates or gradient != size:
+        elif sharing.accumulates or (gradient != size and not sharing.precision.autocasts):
             moved += count * (size + 2 * gradient)
+        has_buckets = trainer.copies_gradients and zero < 2 and shards.size * across.size > 1
+        buckets = count * stored * has_buckets
         return State(
             parameters=(own if zero == 3 else count) * stored,
             gradients=(own if scatters else count) * gradient,
             optimizer=own * exact * (sharing.optimizer_states + has_master),
-            copies=count * size * (is_copied and not gathers),
+            copies=count * size * (is_copied and not gathers) + buckets,
             gathered=count * size * (is_copied and gathers),
             unreduced=count * sent * (scatters and shards.size > 1),
             updated=own * exact,

@@ -50,17 +50,20 @@ class Prices:
             if isinstance(item, Work):
                 seconds = self.compute.seconds(item)
                 spans.append(("compute", "", now, seconds))
-                now, computing, kernels = now + seconds, computing + seconds, kernels + item.kernels
+                now, computing = now + seconds, computing + seconds
+                kernels += item.kernels + item.launches
             else:
-                seconds = self.network.seconds(item.kind, self.network.group(item.axes), item.bytes)
+                seconds = self.network.exchange_seconds(item, self.trainer)
                 hidden = seconds * getattr(self.trainer, f"{item.traffic}_overlap")
                 start = max(now - hidden, free)
                 free, kernels = start + seconds, kernels + 1
                 spans.append(("activations", f"{item.kind} {','.join(item.axes)}", start, seconds))
                 now = max(now + seconds - hidden, start + seconds - hidden)
         now = max(now, free)
-        # The device waits where the host cannot launch kernels as fast as they run.
-        waiting = max(kernels * self.trainer.launch_time - now, 0.0)
+        # The device waits where the host cannot launch kernels as fast as they run. Kernels differ
+        # in length, so that sets in gradually.
+        waiting = ((kernels * self.trainer.launch_time) ** 4 + now**4) ** 0.25 - now
+        spans.append(("compute", "", now, waiting))
         return _Priced(now + waiting, computing + waiting, spans)
 
 

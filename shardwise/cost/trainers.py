@@ -13,6 +13,7 @@ from shardwise.cost.settings_file import (
     positive,
     read_count,
     read_flag,
+    read_number,
     read_share,
 )
 from shardwise.plan.report.units import read_size, read_time
@@ -21,15 +22,18 @@ __all__ = ["Trainer"]
 
 _FLAGS = (
     "fused_attention",
+    "tuned_attention",
     "fused_norms",
     "fused_elementwise",
     "fused_loss",
     "regathers_activations",
+    "dispatches_by_node",
     "recomputes_whole_layers",
     "master_weights",
     "fp32_gradients",
     "fp32_reduction",
     "keeps_gradients",
+    "copies_gradients",
     "reshards_in_pipeline",
 )
 _TRAFFIC = ("tensor", "context", "expert", "pipeline", "data")
@@ -46,6 +50,8 @@ _FILES = SettingsFiles(
         "launch_time": partial(read_time, example="10us"),
         "workspace": read_size,
         "allocator_slack": read_share,
+        "spare_blocks": read_number,
+        "stream_slack": read_share,
     },
 )
 
@@ -57,11 +63,13 @@ class Trainer:
     name: str
     # Fused ops read and write memory once, and keep only their inputs for the backward phase.
     fused_attention: bool = True
+    tuned_attention: bool = False  # its kernel is written for the device, as cuDNN's is
     fused_norms: bool = False
     fused_elementwise: bool = False
     fused_loss: bool = False
     loss_chunks: int = 1  # the loss's temporaries are made for one chunk of the tokens at a time
     regathers_activations: bool = False  # it keeps a shard, and gathers it again for the gradient
+    dispatches_by_node: bool = False  # a token goes once to a node, for all its experts there
     # What selective recomputation runs again: attention; norms and activation functions; all but
     # attention and every other matrix product; or every other layer.
     selective: str = "per-op"
@@ -71,6 +79,7 @@ class Trainer:
     fp32_gradients: bool = True
     fp32_reduction: bool = True
     keeps_gradients: bool = False  # their buffers stay from step to step
+    copies_gradients: bool = True  # into buckets of their own, to be all-reduced
     reshards_in_pipeline: bool = False  # ZeRO 2 and 3 exchange for each micro-batch even there
     optimizer_kernel: str = "foreach"
     # The share of each kind of communication that compute hides, where there is enough of it.
@@ -83,7 +92,10 @@ class Trainer:
     attention_speed: float = 1.0
     launch_time: float = 10e-6  # what the host needs for each kernel
     workspace: int = 0  # bytes that libraries allocate
-    allocator_slack: float = 0.1  # reserved and unused, as a share of short-lived memory
+    # Reserved and unused: a share of short-lived memory, and some blocks like the largest tensor.
+    allocator_slack: float = 0.1
+    spare_blocks: float = 1.0
+    stream_slack: float = 0.0  # a further share, where activations wait on collectives' streams
     sources: Mapping[str, str] = field(default_factory=dict, compare=False)  # by setting
 
     @staticmethod

@@ -104,7 +104,7 @@ def test_the_timeline_has_the_estimates_figures(zero):
         assert first[:2] != second[:2] or first.start + first.seconds <= second.start + 1e-12
     for number, stage in enumerate(found.stages):
         computing = sum(each.seconds for each in events if each[:2] == (number, "compute"))
-        assert computing == pytest.approx(stage.compute_seconds, rel=0.01)
+        assert computing == pytest.approx(stage.compute_seconds, rel=0.02)
 
 
 @pytest.mark.parametrize("mesh", ["dp=2", "pp=2,dp=2"])

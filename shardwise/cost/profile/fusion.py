@@ -18,11 +18,14 @@ class Fusion(NamedTuple):
 
 def fused(program: Program, fusion: Fusion) -> Program:
     """A fused kernel's inner tensors are never written; its gradient makes them again."""
-    parts = [replace(part) for part in program.parts]
-    program = Program(parts, list(program.buffers), program.results)
+    program = program.copy()
+    parts = program.parts
     if not fusion.attention:
         for part in parts:
             _split_attention(program, part)
+    if not fusion.elementwise:
+        for part in parts:
+            _keep_activated_rows(program, part)
     readers = program.readers()
     for part in parts:
         for group in _groups(part, readers, program.results):
@@ -118,6 +121,22 @@ def _chunk(program: Program, part: Part, group: list[Task], chunks: int) -> None
             program.buffers[at] = buffer._replace(bytes=buffer.bytes // chunks)
 
 
+def _keep_activated_rows(program: Program, part: Part) -> None:
+    """Unfused experts keep their hidden rows after the gate too, and their results unsorted."""
+    changed: dict[Task, Task] = {}
+    for task in part.forward:
+        if task.op == "experts" and len(task.writes) > 2:
+            buffers = [program.buffers[at] for at in list(task.writes)[2:4]]
+            kept = {program.add(b._replace(name=f"{b.name}#unfused")): b.bytes for b in buffers}
+            changed[task] = replace(task, writes={**task.writes, **kept})
+            for gradient in part.backward:
+                if gradient.forward is task:
+                    reads = {**gradient.reads, **kept}
+                    changed[gradient] = replace(gradient, reads=reads, forward=changed[task])
+    part.forward = [changed.get(task, task) for task in part.forward]
+    part.backward = [changed.get(task, task) for task in part.backward]
+
+
 def _split_attention(program: Program, part: Part) -> None:
     """Products, and a softmax and a dropout between them that keep all the scores."""
     kept: dict[Task, Task] = {}
@@ -126,7 +145,7 @@ def _split_attention(program: Program, part: Part) -> None:
             size = round(task.scores * task.itemsize)
             buffer = program.buffers[next(iter(task.writes))]
             sizes = [size, size, round(task.scores)] if task.is_random else [size]
-            saved = [program.add(Buffer(each, buffer.value)) for each in sizes]
+            saved = [program.add(Buffer(each, f"{buffer.name}#scores")) for each in sizes]
             kept[task] = _unfused(task, size, 3 + task.is_random, 1)
             kept[task].writes = {**task.writes, **dict(zip(saved, sizes))}
     part.forward = [kept.get(task, task) for task in part.forward]

@@ -5,14 +5,17 @@ ZeRO stage, and is worked out from each part's weights.
 """
 
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 from math import prod
 from typing import Any
 
 from shardwise import dtypes
+from shardwise.cost.profile import eager
 from shardwise.cost.profile.tasks import Buffer, Exchange, Kind, Part, Program, Task, Weight
 from shardwise.cuts import mesh_axes
 from shardwise.engine.record.rule import FREE, factors_in
+from shardwise.graph.graph import Graph
 from shardwise.graph.runs import Run
 from shardwise.graph.training import TrainingGraph
 from shardwise.plan.schedule.fragment import ComputeStep, Fragment, MoveStep, Scheduled
@@ -23,11 +26,6 @@ from shardwise.resharding import Step
 __all__: list[str] = []
 
 _LAYER = re.compile(r"(?:[^.]+\.)*?\d+(?=\.|$)")
-# PyTorch gives the outputs of these their input's memory, if they are no larger than it.
-_WITHOUT_COPY = frozenset(
-    ["slice", "strided_slice", "split", "split_with_num", "unbind", "unstack", "concat_grad"]
-)
-_WITHOUT_COPY_IF_EQUAL = frozenset(["add_grad", "assign", "assign_grad"])
 
 
 def layer_of(module: str) -> str:
@@ -40,10 +38,10 @@ def lowered(
     training: TrainingGraph,
     runs: Sequence[Run[Scheduled]],
     data_axes: Collection[str],
-    itemsizes: dict[str, int],
+    dtype: str | None,
 ) -> Program:
-    """`itemsizes` has the dtypes that the precision replaces."""
-    lowering = _Lowering(training, runs, data_axes, itemsizes)
+    """`dtype` replaces that of the weights, in them and in every other tensor."""
+    lowering = _Lowering(training, runs, data_axes, dtype)
     for stretch in stretches_of(training.instances, runs)[0]:
         lowering.add(stretch)
     return lowering.program
@@ -55,10 +53,17 @@ class _Lowering:
         training: TrainingGraph,
         runs: Sequence[Run[Scheduled]],
         data_axes: Collection[str],
-        itemsizes: dict[str, int],
+        dtype: str | None,
     ) -> None:
-        self.program = Program([], [], set())
-        self._instances, self._data_axes, self._itemsizes = training.instances, data_axes, itemsizes
+        self.program = Program([], [], set(), _weights_dtype(training.graph), _seq(training.graph))
+        self._instances, self._data_axes = training.instances, data_axes
+        self._itemsizes = {self.program.dtype: dtypes.itemsize(dtype)} if dtype else {}
+        graph = training.graph
+        loss = graph.loss if training.train else None
+        self._kept = [label for label, name in graph.outputs.items() if loss in (None, name)]
+        self._regions = {
+            n: at for at, names in enumerate(graph.metadata.get("checkpoints", ())) for n in names
+        }
         self._in_use = {run.data.forward: run.data.in_use for run in runs}
         self._summed = {run.data.forward: _summed_axes(run.data.backward) for run in runs}
         self._has_layers = any(layer_of(n.module) for each in self._instances for n in each.nodes)
@@ -75,8 +80,14 @@ class _Lowering:
             self._forward()
         else:
             self._backward()
-        for role in "output", "update":
-            self.program.results.update(map(self._buffer, fragment.results[role].values()))
+        # A training loop holds on to the loss alone.
+        outputs = fragment.results["output"]
+        kept = [outputs[label] for label in outputs if label in self._kept]
+        sources = fragment.results["source"].items()
+        kept += [tensor for at, tensor in sources if fragment.block.values[at].role == "input"]
+        self.program.results.update(
+            map(self._buffer, [*kept, *fragment.results["update"].values()])
+        )
 
     def _forward(self) -> None:
         fragment, instances = self._stretch.fragment, self._stretch.instances
@@ -92,7 +103,8 @@ class _Lowering:
             own = layer_of(nodes[step.origin].module) if step.origin >= 0 else layer or ""
             if own != layer:
                 is_layer = bool(own) if self._has_layers else self._first in self._repeated
-                parts.append(Part(instances, step.origin, is_layer))
+                names = [self._layer(at, step.origin) if is_layer else "" for at in instances]
+                parts.append(Part(instances, names, is_layer))
                 layer = own
             task = self._task(step, parts[-1])
             if type(step) is ComputeStep:
@@ -103,10 +115,22 @@ class _Lowering:
             if task:
                 parts[-1].forward.append(task)
                 self._claim(task.reads, parts[-1])
-        parts = parts or [Part(instances, -1, False)]
+        parts = parts or [Part(instances, [""] * len(instances), False)]
         self._claim([buffer for buffer in weights if not self._weights[buffer][1]], parts[0])
+        for part in parts if self._regions else ():
+            part.checkpoints = [self._checkpoints(part, at) for at in instances]
         self.program.parts += parts
         self._last_parts[self._first] = parts[-1]
+
+    def _layer(self, instance: int, origin: int) -> str:
+        return layer_of(self._instances[instance].nodes[origin].module) or f"block {instance}"
+
+    def _checkpoints(self, part: Part, instance: int) -> tuple[frozenset[int], ...]:
+        nodes, found = self._instances[instance].nodes, dict[object, set[int]]()
+        for _, origin, _ in [call for task in part.forward for call in task.calls]:
+            if origin >= 0 and nodes[origin].name in self._regions:
+                found.setdefault(self._regions[nodes[origin].name], set()).add(origin)
+        return tuple(map(frozenset, found.values()))
 
     def _backward(self) -> None:
         fragment, part = self._stretch.fragment, self._last_parts[self._first]
@@ -130,14 +154,14 @@ class _Lowering:
         alike = {*storage, *self._data_axes, *self._summed[fragment].get(value, ())} - held.axes
         replicas = [axis for axis in names if axis in alike]
         weight = Weight(
-            (self._first, value),
+            self._instances[self._first].names[value],
             held.bytes // dtypes.itemsize(held.type.dtype),
             self._itemsize(held),
             fragment.block.values[value].trainable,
             tuple(replicas),
             storage,
         )
-        buffer = self.program.add(Buffer(0, weight.value, "weight", weight.itemsize))
+        buffer = self.program.add(Buffer(0, weight.name, "weight", weight.itemsize))
         self._buffers[self._stretch.tensors[tensor]] = buffer
         self._weights[buffer] = weight, None
         return buffer
@@ -156,13 +180,13 @@ class _Lowering:
             return self._move(step)
         operation, tensors = step.operation, self._stretch.fragment.tensors
         outputs = list(step.writes)
-        if operation.is_view or operation.name == "expand":
+        if operation.is_view:
             self._alias(outputs[0], step.reads[0])
             return None
-        if operation.name in _WITHOUT_COPY or operation.name in _WITHOUT_COPY_IF_EQUAL:
+        if operation.name in eager.VIEWS or operation.name in eager.VIEWS_IF_EQUAL:
             source = step.reads[-1 if operation.name.endswith("_grad") else 0]
             for tensor in step.writes:
-                if operation.name in _WITHOUT_COPY or self._size(tensor) == self._size(source):
+                if operation.name in eager.VIEWS or self._size(tensor) == self._size(source):
                     self._alias(tensor, source)
                     outputs.remove(tensor)
             if not outputs:
@@ -184,9 +208,7 @@ class _Lowering:
             task.reduces = any([factor.kind != FREE for factor in rule.constraints.factors])
             if rule.contractions:
                 part.flops += self._count_products(step, task, load)
-        if task.kind == "elementwise" and operation.name.startswith(("embedding", "gather")):
-            most = max(task.writes.values())  # a table is read only where it is looked up
-            task.reads = {buffer: min(size, most) for buffer, size in task.reads.items()}
+        eager.adjust(task, self._rows_bytes(step, load) if task.kind == "experts" else 0.0)
         task.exchanges = tuple([self._exchange(s, task.kind) for s in step.answer.exchanges])
         return task
 
@@ -215,7 +237,17 @@ class _Lowering:
             task.scores = prod([local[at] for at in shared])
             task.is_random = bool(step.operation.attributes.get("dropout"))
             task.kernels = 1
+        elif task.kind == "experts":  # the host launches a product for each expert
+            stacked = [each.spec.local_shape() for each in answer.inputs if len(each.cuts) == 3]
+            task.launches = len(products) * (stacked[0][0] if stacked else 1)
         return sum([max(each.flops(sizes), 0) for each in products])
+
+    def _rows_bytes(self, step: ComputeStep, load: float) -> float:
+        """Those of the tensors that have a row for each of a token's picks."""
+        tensors = self._stretch.fragment.tensors
+        values = self._stretch.fragment.block.values
+        rows = [t for t in (*step.reads, *step.writes) if values[tensors[t][0]].role != "parameter"]
+        return load * sum([self._size(t) for t in rows if len(tensors[t][2].cuts) > 2])
 
     def _move(self, step: MoveStep) -> Task | None:
         fragment, (source,), (made,) = self._stretch.fragment, step.reads, step.writes
@@ -236,7 +268,9 @@ class _Lowering:
             return None
         exchanges = tuple([self._exchange(each, "collective") for each in collectives])
         reads, writes = self._touched([source]), self._touched([made])
-        return Task(str(collectives[0].kind), "collective", reads, writes, exchanges=exchanges)
+        calls = ((self._first, step.origin, step.value),)
+        op = str(collectives[0].kind)
+        return Task(op, "collective", reads, writes, exchanges=exchanges, calls=calls)
 
     def _exchange(self, step: Step, kind: Kind) -> Exchange:
         return exchange_of(step, kind, self._data_axes, self._itemsizes)
@@ -250,7 +284,9 @@ class _Lowering:
             value, kind, sharding = self._stretch.fragment.tensors[tensor]
             role: Any = "gradient" if kind == "gradient" else "activation"
             size, itemsize = round(self._size(tensor) * load), self._itemsize(sharding)
-            buffer = Buffer(size, (self._first, value), role, itemsize)
+            buffer = Buffer(size, self._instances[self._first].names[value], role, itemsize)
+            if kind == "gradient" and (copies := self._stretch.fragment.copies[value]):
+                buffer = buffer._replace(of=self._buffer(next(iter(copies.values()))))
             self._buffers[number] = self.program.add(buffer)
         return self._buffers[number]
 
@@ -281,7 +317,9 @@ def exchange_of(
     elif kind == "attention" or not set(step.mesh_axes).isdisjoint(data_axes):
         traffic = "context"
     scale = itemsizes.get(dtype, dtypes.itemsize(dtype)) / dtypes.itemsize(dtype)
-    return Exchange(str(step.kind), step.mesh_axes, step.bytes * scale, traffic)
+    shape = step.before.shape
+    picks = shape[1] if kind == "experts" and len(shape) == 3 else 1
+    return Exchange(str(step.kind), step.mesh_axes, step.bytes * scale, traffic, picks)
 
 
 def _summed_axes(backward: Fragment) -> dict[int, set[str]]:
@@ -292,6 +330,23 @@ def _summed_axes(backward: Fragment) -> dict[int, set[str]]:
             value = backward.tensors[backward.steps[step].writes[0]][0]
             found.setdefault(value, set()).update(collective.mesh_axes)
     return found
+
+
+def _weights_dtype(graph: Graph) -> str:
+    """That of most of the weights, leaving out quantized ones and their scales."""
+    counts: Counter[str] = Counter()
+    values = graph.values
+    for name, value in values.items():
+        is_float = value.role == "parameter" and dtypes.is_floating(value.dtype)
+        if is_float and dtypes.bits(values.get(name.removesuffix("_scale"), value).dtype) > 8:
+            counts[value.dtype] += prod(value.shape)
+    return max(counts, key=counts.__getitem__, default="float32")
+
+
+def _seq(graph: Graph) -> int | None:
+    inputs = [value for value in graph.values.values() if value.role == "input"]
+    ids = [v.shape[1] for v in inputs if len(v.shape) == 2 and not dtypes.is_floating(v.dtype)]
+    return next(iter(ids), None)
 
 
 def kind_of(op: str) -> Kind:

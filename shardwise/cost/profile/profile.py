@@ -1,18 +1,17 @@
 """Sums a program up part by part: the work, the collectives and the memory of each phase."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby
 from typing import NamedTuple
 
-from shardwise.cost.profile.lowering import layer_of
 from shardwise.cost.profile.tasks import Buffer, Exchange, Part, Program, Task, Weight
-from shardwise.graph.blocks import Instance
 
 __all__: list[str] = []
 
 # Fused attention makes the scores again for its gradient: five products in place of four.
 _ATTENTION_GRADIENT = 1.25
+# A score's softmax takes as long as so many FLOPs of its products, so narrow heads are slower.
+_SOFTMAX_FLOPS = 64
 
 
 class Work(NamedTuple):
@@ -28,6 +27,7 @@ class Work(NamedTuple):
     attention: float = 0.0
     attention_gradient: float = 0.0
     experts: float = 0.0
+    launches: float = 0.0  # that cost only the host
 
 
 @dataclass(eq=False, slots=True)
@@ -54,6 +54,11 @@ class PartProfile:
     borrowed: tuple[Weight, ...]
     handed_on: int  # the bytes that the next part reads, and that a pipeline would send
     flops: int
+    largest: int  # the bytes of its largest activation
+    exchanges: bool  # whether its activations go through collectives
+    cached: int  # and of the casts of its weights that only autocast's cache still holds
+    spans: list["Span"]  # of the whole program that it is from
+    turn: int  # where that program's backward phase starts
 
 
 class Span(NamedTuple):
@@ -70,11 +75,10 @@ class Profile:
 
     parts: list[PartProfile]
     names: list[str]  # of each part's layer
-    spans: list[Span]
     flops: int
 
 
-def profile_of(program: Program, instances: Sequence[Instance], has_fp8: bool) -> Profile:
+def profile_of(program: Program, has_fp8: bool) -> Profile:
     lists = [part.forward for part in program.parts]
     lists += [part.backward for part in reversed(program.parts)]
     tasks = [task for own in lists for task in own]
@@ -99,6 +103,7 @@ def profile_of(program: Program, instances: Sequence[Instance], has_fp8: bool) -
         stop = start + len(own)
         phases.append(Phase(items, level, peak, fresh_peak, peak_step, start, stop, own))
         start = stop
+    listed = list(spans.values())
     summed = {
         part: PartProfile(
             part.is_layer,
@@ -108,19 +113,27 @@ def profile_of(program: Program, instances: Sequence[Instance], has_fp8: bool) -
             tuple(part.borrowed),
             handed_on,
             part.flops,
+            max([_largest(task, program.buffers) for task in part.forward], default=0),
+            any([task.kind == "collective" for task in part.forward]),
+            _cached(part, program.buffers, spans, phases[at].stop),
+            listed,
+            phases[len(program.parts)].start,
         )
         for at, (part, handed_on) in enumerate(zip(program.parts, _handed_on(program)))
     }
-    parts, names = [], []
-    for positions, own_parts in groupby(program.parts, lambda part: part.instances):
-        listed = list(own_parts)
-        for position in positions:
-            nodes = instances[position].nodes
-            for part in listed:
-                module = nodes[part.origin].module if part.origin >= 0 else ""
-                parts.append(summed[part])
-                names.append(layer_of(module) or (f"block {position}" if part.is_layer else ""))
-    return Profile(parts, names, list(spans.values()), sum([part.flops for part in parts]))
+    parts = [summed[part] for part, _ in program.unrolled()]
+    names = [part.layers[at] for part, at in program.unrolled()]
+    flops = sum([part.flops for part in parts])
+    return Profile(parts, names, flops)
+
+
+def _largest(task: Task, buffers: list[Buffer]) -> int:
+    return max([task.scratch, *[buffers[at].bytes for at in task.writes]])
+
+
+def _cached(part: Part, buffers: list[Buffer], spans: dict[int, Span], stop: int) -> int:
+    casts = [t for t in part.forward if t.kind == "copy" and buffers[min(t.reads)].role == "weight"]
+    return sum([buffers[at].bytes for task in casts for at in task.writes if spans[at].last < stop])
 
 
 def _spans(program: Program, tasks: list[Task]) -> dict[int, Span]:
@@ -131,6 +144,10 @@ def _spans(program: Program, tasks: list[Task]) -> dict[int, Span]:
             first.setdefault(buffer, at)
             last[buffer] = at
     last.update(dict.fromkeys(program.results, len(tasks)))
+    # A model holds its logits until it returns, with the loss.
+    turn = sum([len(part.forward) for part in program.parts]) - 1
+    for task in [each for each in program.parts[-1].forward if each.flops][-1:]:
+        last.update({at: max(last[at], turn) for at in task.writes})
     return {at: Span(program.buffers[at], start, last[at]) for at, start in first.items()}
 
 
@@ -155,16 +172,19 @@ def items_of(tasks: list[Task], has_fp8: bool) -> Iterator[Work | Exchange]:
     sums = dict.fromkeys(Work._fields, 0.0)
     for task in tasks:
         if task.kind != "collective":
-            moved = sum(task.reads.values()) + sum(task.writes.values()) + task.extra_traffic
+            moved = sum(task.reads.values()) + sum(task.writes.values())
             rate = _rate_of(task, has_fp8)
             sums["kernels"] += task.kernels
-            if task.kind == "elementwise" or (task.kind == "attention" and not task.scores):
+            sums["launches"] += task.launches
+            sums["bytes"] += task.extra_traffic
+            if not task.flops or (task.kind == "attention" and not task.scores):
                 sums["bytes"] += moved
             else:
                 sums["operand_bytes"] += moved
             if rate == "fp8":  # each operand is read for its largest value, then cast
                 sums["bytes"] += 1.5 * sum(task.reads.values())
             sums[rate] += task.flops * (_ATTENTION_GRADIENT if rate == "attention_gradient" else 1)
+            sums[rate] += task.scores * task.visible * _SOFTMAX_FLOPS * (2 if task.forward else 1)
         if task.exchanges:
             if sums["kernels"]:
                 yield Work(**sums)

@@ -1,15 +1,15 @@
 """Profiles a model under each layout and size once, and each variant of that once."""
 
 from collections.abc import Iterable
-from math import prod
+from dataclasses import replace
 from typing import NamedTuple
 
-from shardwise import dtypes
 from shardwise.cost.job import Precision
+from shardwise.cost.profile.autocast import autocast
 from shardwise.cost.profile.fusion import Fusion, fused
 from shardwise.cost.profile.lowering import lowered
 from shardwise.cost.profile.profile import Profile, profile_of
-from shardwise.cost.profile.recomputation import Recomputation, recomputed
+from shardwise.cost.profile.recomputation import Recomputation, recomputed, variants_of
 from shardwise.cost.profile.tasks import Program
 from shardwise.cost.trainers import Trainer
 from shardwise.cuts import mesh_axes
@@ -68,7 +68,7 @@ class Profiler:
         others = {axis: size for axis, size in mesh.axes.items() if axis != DATA_AXIS}
         pair = Placement(Mesh({DATA_AXIS: 2, **others}), layout, batch // (replicas or 1) * 2, seq)
         if (is_pure := self._is_pure.get(pair)) is None:
-            parts = self._program(pair, dtype).parts
+            parts = self.program(pair, dtype).parts
             tasks = [task for part in parts for task in part.forward + part.backward]
             is_pure = not any([DATA_AXIS in e.axes for task in tasks for e in task.exchanges])
             self._is_pure.keep(pair, is_pure)
@@ -91,40 +91,27 @@ class Profiler:
         key = placement, precision, fusion, again
         if known := self._profiles.get(key):
             return known
-        if policy == "per-layer":
-            plain, full = (self.profile(placement, precision, trainer, r) for r in ("none", "full"))
-            return self._profiles.keep(key, _alternating(plain, full))
-        program = self._programs.get(key[:3]) or self._programs.keep(
-            key[:3], fused(self._program(placement, precision.dtype), fusion)
-        )
-        instances = self.planner(placement.batch, placement.seq).training.instances
-        profile = profile_of(recomputed(program, again), instances, precision.has_fp8)
+        if (program := self._programs.get(key[:3])) is None:
+            program = self.program(placement, precision.dtype)
+            program = fused(autocast(program) if precision.autocasts else program, fusion)
+            self._programs.keep(key[:3], program)
+        variants = variants_of(program, policy)
+        profiles = {
+            each: profile_of(recomputed(program, again, each), precision.has_fp8)
+            for each in set(variants)
+        }
+        parts = [profiles[each].parts[at] for at, each in enumerate(variants)]
+        profile = replace(profiles[variants[0]], parts=parts)
         return self._profiles.keep(key, profile)
 
-    def _program(self, placement: Placement, dtype: str | None) -> Program:
+    def program(self, placement: Placement, dtype: str | None) -> Program:
         if known := self._programs.get((placement, dtype)):
             return known
         mesh, layout, batch, seq = placement
         planner = self.planner(batch, seq)
         runs = planner._scheduled(mesh, layout, None)[2]
-        own = weights_dtype(planner.training.graph)
-        itemsizes = {own: dtypes.itemsize(dtype)} if dtype else {}
         axes = [axis for axis in data_axes(layout) if axis in mesh.axes]
-        return self._programs.keep(
-            (placement, dtype), lowered(planner.training, runs, axes, itemsizes)
-        )
-
-
-def weights_dtype(graph: Graph) -> str:
-    """That of most of the weights, leaving out quantized ones and their scales."""
-    counts: dict[str, int] = {}
-    values = graph.values
-    for name, value in values.items():
-        if value.role == "parameter" and dtypes.is_floating(value.dtype):
-            if dtypes.bits(values.get(name.removesuffix("_scale"), value).dtype) <= 8:
-                continue
-            counts[value.dtype] = counts.get(value.dtype, 0) + prod(value.shape)
-    return max(counts, key=counts.__getitem__, default="float32")
+        return self._programs.keep((placement, dtype), lowered(planner.training, runs, axes, dtype))
 
 
 def batch_axes(layout: Layout) -> tuple[str, ...]:
@@ -153,11 +140,3 @@ def _axes(entries: Iterable[Entry]) -> tuple[str, ...]:
         per_axis = [entry.sharding] if entry.section == "fully_shard" else entry.sharding
         found += [axis for cuts in per_axis if cuts != REST for axis in mesh_axes(cuts)]
     return tuple(dict.fromkeys(found))
-
-
-def _alternating(plain: Profile, full: Profile) -> Profile:
-    """Every second layer is recomputed."""
-    numbers = {name: at for at, name in enumerate(dict.fromkeys(filter(None, plain.names)))}
-    pairs = zip(plain.names, plain.parts, full.parts)
-    parts = [again if numbers.get(name, 0) % 2 else once for name, once, again in pairs]
-    return Profile(parts, plain.names, plain.spans, plain.flops)

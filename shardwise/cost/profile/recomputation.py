@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from shardwise.cost.profile.tasks import Part, Program, Task
 
@@ -15,36 +15,58 @@ class Recomputation(NamedTuple):
     regathers: bool
 
 
-def recomputed(program: Program, recomputation: Recomputation) -> Program:
-    parts = [replace(part) for part in program.parts]
-    program = Program(parts, list(program.buffers), program.results)
+def variants_of(program: Program, policy: str) -> list[int]:
+    """For each part of the whole model: which variant of the recomputed program has it.
+
+    Equal layers share a part, though some of them may be recomputed and others not.
+    """
+    found, numbers = [], dict[str, int]()
+    for part, at in program.unrolled():
+        if policy == "per-layer" and part.is_layer:
+            found.append(-(numbers.setdefault(part.layers[at], len(numbers)) % 2))
+        else:
+            kinds = list(dict.fromkeys(part.checkpoints))
+            found.append(kinds.index(part.checkpoints[at]) if kinds else 0)
+    return found
+
+
+def recomputed(program: Program, recomputation: Recomputation, variant: int) -> Program:
+    """The variant -1 recomputes whole layers."""
+    program = program.copy()
     users: dict[int, set[Part]] = {}
-    for part in parts:
+    for part in program.parts:
         for task in part.forward + part.backward:
             for buffer in task.reads:
                 users.setdefault(buffer, set()).add(part)
-    for part in parts:
-        shared = {
-            at for task in part.forward for at in task.writes if users.get(at, {part}) != {part}
-        }
-        shared |= program.results
-        if recomputation.regathers:
-            gathers = [t for t in part.forward if t.op == "all_gather" and _is_tensor_parallel(t)]
-            _run_again(program, part, gathers, shared, at_once=False)
-        policy = "full" if part.is_checkpointed else recomputation.policy if part.is_layer else ""
+    # Context parallelism never keeps other devices' keys and values.
+    regathered = ("context", "tensor") if recomputation.regathers else ("context",)
+    for part in program.parts:
+        made = [at for task in part.forward for at in task.writes]
+        shared = {at for at in made if users.get(at, {part}) != {part}} | program.results
+        gathers = [task for task in part.forward if task.op == "all_gather"]
+        _run_again(
+            program, part, [t for t in gathers if t.exchanges[0].traffic in regathered], shared
+        )
+        policy = ("full" if variant < 0 else recomputation.policy) if part.is_layer else "none"
         if policy == "full":
-            everything = recomputation.whole_layers
-            _run_again(program, part, part.forward, shared, at_once=True, all_of_them=everything)
+            _run_again(
+                program,
+                part,
+                part.forward,
+                shared,
+                "all" if recomputation.whole_layers else "needed",
+            )
+        elif any(part.checkpoints):
+            kinds = list(dict.fromkeys(part.checkpoints))
+            for region in kinds[min(variant, len(kinds) - 1)]:
+                inside = [t for t in part.forward if any([call[1] in region for call in t.calls])]
+                outputs = {at for task in part.forward if task not in inside for at in task.reads}
+                _run_again(program, part, inside, shared | outputs, "needed")
         elif policy == "per-op":
-            _run_again(program, part, _cheap_per_op(part.forward), shared, at_once=True)
+            _run_again(program, part, _cheap_per_op(part.forward), shared, "needed")
         elif policy in ("attention", "elementwise"):
-            tasks = [task for task in part.forward if task.kind == policy]
-            _run_again(program, part, tasks, shared, at_once=False)
+            _run_again(program, part, [t for t in part.forward if t.kind == policy], shared)
     return program
-
-
-def _is_tensor_parallel(task: Task) -> bool:
-    return task.kind == "collective" and task.exchanges[0].traffic == "tensor"
 
 
 def _cheap_per_op(tasks: list[Task]) -> list[Task]:
@@ -59,11 +81,9 @@ def _run_again(
     part: Part,
     tasks: Collection[Task],
     shared: set[int],
-    *,
-    at_once: bool,
-    all_of_them: bool = False,
+    together: Literal["all", "needed", "none"] = "none",
 ) -> None:
-    """They run when the part's backward phase starts, or else each just before it is needed."""
+    """A task runs just before a gradient reads its output, and brings along those `together`."""
     makers = {at: task for task in tasks for at in task.writes if at not in shared}
     copies: dict[int, int] = {}
     backward: list[Task] = []
@@ -81,12 +101,10 @@ def _run_again(
             copies.update({at: program.add(program.buffers[at]) for at in task.writes})
             backward.append(replace(task, reads=renamed(task.reads), writes=renamed(task.writes)))
 
-    if at_once and part.backward:
-        needed = {makers[at] for task in part.backward for at in task.reads if at in makers}
-        run(set(tasks) if all_of_them else needed)
+    needed = {makers[at] for task in part.backward for at in task.reads if at in makers}
     for task in part.backward:
         if missing := {makers[at] for at in task.reads if at in makers and at not in copies}:
-            run(missing)
+            run({"all": set(tasks), "needed": needed, "none": missing}[together])
         is_changed = not copies.keys().isdisjoint(task.reads)
         backward.append(replace(task, reads=renamed(task.reads)) if is_changed else task)
     part.backward = backward

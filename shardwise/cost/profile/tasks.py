@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import groupby, product
 from typing import Literal, NamedTuple
 
 __all__: list[str] = []
 
-# "elementwise" stands for every kernel that only memory bounds.
-Kind = Literal["elementwise", "matmul", "attention", "experts", "collective"]
+# "elementwise" stands for every kernel that only memory bounds, but a product's cast "copy".
+Kind = Literal["elementwise", "copy", "matmul", "attention", "experts", "collective"]
 
 
 class Exchange(NamedTuple):
@@ -18,19 +20,21 @@ class Exchange(NamedTuple):
     axes: tuple[str, ...]
     bytes: float
     traffic: str  # "tensor", "context" or "expert"
+    picks: int = 1  # how many of its rows are copies of one token, each for an expert
 
 
 class Buffer(NamedTuple):
     bytes: int
-    value: tuple[int, int]  # an instance, and a position in its names
+    name: str
     role: Literal["activation", "gradient", "weight", "weight_gradient"] = "activation"
     itemsize: int = 2
+    of: int = -1  # the buffer that a gradient belongs to
 
 
 class Weight(NamedTuple):
     """A device's part of a parameter or a buffer, as it is used."""
 
-    value: tuple[int, int]
+    name: str
     elements: int
     itemsize: int
     trainable: bool
@@ -59,6 +63,7 @@ class Task:
     reduces: bool = False
     # What it runs: an instance, and the `origin` and `value` of a step. Fused tasks run several.
     calls: tuple[tuple[int, int, int], ...] = ()
+    launches: int = 0  # by the host, besides `kernels`, of work that runs side by side
 
 
 @dataclass(eq=False, slots=True)
@@ -66,14 +71,15 @@ class Part:
     """A layer, or what lies between layers. It stands for the same part of several instances."""
 
     instances: range
-    origin: int  # a node of it, as a position in `Instance.nodes`
+    layers: list[str]  # the layer's name in each of those; empty names for what is no layer
     is_layer: bool
     forward: list[Task] = field(default_factory=list)
     backward: list[Task] = field(default_factory=list)
     weights: list[Weight] = field(default_factory=list)
     borrowed: list[Weight] = field(default_factory=list)  # tied to those of an earlier part
     flops: int = 0  # on all devices
-    is_checkpointed: bool = False  # by the model's own code
+    # For each instance: the nodes in each of the model's own checkpoints, by their `origin`.
+    checkpoints: list[tuple[frozenset[int], ...]] = field(default_factory=list)
 
 
 @dataclass(eq=False, slots=True)
@@ -81,10 +87,21 @@ class Program:
     parts: list[Part]
     buffers: list[Buffer]
     results: set[int]  # the buffers that the caller gets
+    dtype: str  # of most of the model's weights
+    seq: int | None  # the tokens in an example
+
+    def copy(self) -> Program:
+        """For a pass to change. The tasks, and the lists of them, are shared."""
+        return replace(self, parts=list(map(replace, self.parts)), buffers=list(self.buffers))
 
     def add(self, buffer: Buffer) -> int:
         self.buffers.append(buffer)
         return len(self.buffers) - 1
+
+    def unrolled(self) -> Iterator[tuple[Part, int]]:
+        """The parts of the whole model in order, each with a position among its instances."""
+        for instances, parts in groupby(self.parts, lambda part: part.instances):
+            yield from ((part, at) for at, part in product(range(len(instances)), parts))
 
     def readers(self) -> dict[int, list[Task]]:
         """The forward tasks that read each buffer."""

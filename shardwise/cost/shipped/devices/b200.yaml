@@ -14,7 +14,8 @@ all_reduce_bandwidth: 800 GB/s
 link_latency: 35us
 
 matmul_efficiency: 0.6
-attention_efficiency: 0.6
+attention_efficiency: 0.17
+tuned_attention_efficiency: 0.5
 memory_efficiency: 0.8
 network_efficiency: 0.9
 kernel_latency: 5us
@@ -25,5 +26,6 @@ sources:
   devices_per_node, link_bandwidth, network_bandwidth: NVIDIA's DGX, through stas00/ml-engineering, network
   memory: the capacity in PyTorch's out-of-memory messages
   link_efficiency, all_reduce_bandwidth, link_latency: NCCL on 8 devices, measured in stas00/ml-engineering, network
-  matmul_efficiency, attention_efficiency, memory_efficiency: fitted to published runs
+  matmul_efficiency, tuned_attention_efficiency, memory_efficiency: fitted to published runs
+  attention_efficiency: assumed; FlashAttention-2 gains little over its rate on an H100
   network_efficiency, kernel_latency, network_latency: fitted to published runs
