@@ -42,7 +42,7 @@ _WITHOUT_NEGATIVE_INDICES = frozenset(
     ]
 )
 
-Planner = Callable[[nn.Module, Graph, bool], Plan]  # the last says whether to train
+PlanMaker = Callable[[nn.Module, Graph, bool], Plan]  # the last says whether to train
 
 
 class Planned(NamedTuple):
@@ -62,7 +62,7 @@ def plan_call(
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
     communicator: Communicator,
-    make_plan: Planner,
+    make_plan: PlanMaker,
     registry: RegistryLike | None,
 ) -> Planned:
     """Plan one call, with its backward phase if that can run."""

@@ -19,7 +19,7 @@ from shardwise.torch.autograd import run_plan
 from shardwise.torch.checkpoint import check_nothing_is_half_loaded
 from shardwise.torch.communicator import Communicator
 from shardwise.torch.plan_cache import PlanCache
-from shardwise.torch.planning import Planned, Planner, plan_call, state_names
+from shardwise.torch.planning import PlanMaker, Planned, plan_call, state_names
 from shardwise.torch.seeding import draw_seed
 from shardwise.torch.tracing.capture import INPUT, STATE, flattened, global_hooks, state_of
 from shardwise.torch.tracing.markers import KEPT
@@ -41,7 +41,7 @@ class Runner:
         self,
         plain_class: type,
         communicator: Communicator,
-        make_plan: Planner,
+        make_plan: PlanMaker,
         registry: RegistryLike | None,
     ) -> None:
         self.plain_class, self.communicator, self.reduces = plain_class, communicator, True

@@ -8,13 +8,17 @@ from multiprocessing import Pipe
 from multiprocessing.connection import wait
 from threading import Thread
 
+import pytest
 import torch
 from torch.distributed.tensor import DTensor
 
+from shardwise.torch.communicator import Communicator
 from shardwise.torch.launch import launch
 from shardwise.torch.trial import furthest
 
 TOLERANCE = 1e-4
+_IS_OLD = torch.__version__ < (2, 13)
+needs_torch_2_13 = pytest.mark.skipif(_IS_OLD, reason="DTensor lacks strides and orders of ranks")
 # One server forks all ranks of a session, and imports these once.
 _MODELS = ("llama", "gpt2") if find_spec("transformers") else ()
 _PRELOAD = [f"transformers.models.{name}.modeling_{name}" for name in _MODELS]
@@ -92,9 +96,15 @@ def _serve(pipes):
 
 def whole(named):
     return {
-        name: (x.full_tensor() if isinstance(x, DTensor) else x).detach()
+        name: (_gathered(x) if isinstance(x, DTensor) else x).detach()
         for name, x in dict(named).items()
     }
+
+
+def _gathered(x):
+    if _IS_OLD and any(hasattr(each, "split_factor") for each in x.placements):
+        return Communicator(x.device_mesh).whole(x)
+    return x.full_tensor()
 
 
 def assert_close(actual, expected):

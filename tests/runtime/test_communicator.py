@@ -12,7 +12,7 @@ from shardwise.sim.collectives import perform  # noqa: E402
 from shardwise.torch import observe  # noqa: E402
 from shardwise.torch.communicator import Communicator  # noqa: E402
 from tests.resharding.test_simulated import random_layout  # noqa: E402
-from tests.runtime.ranks import on_ranks  # noqa: E402
+from tests.runtime.ranks import needs_torch_2_13, on_ranks  # noqa: E402
 
 KINDS = {
     "float64": ["sum", "avg", "max", "min", "prod"],
@@ -57,6 +57,7 @@ def on_eight_ranks():
     return check_random_reshardings(Mesh(a=2, b=2, c=2), 25)
 
 
+@needs_torch_2_13
 def test_every_kind_of_step_on_any_order_of_ranks():
     assert on_ranks(4, on_four_ranks) == [[6, 6]] * 4
 
@@ -81,5 +82,6 @@ def gather_with_dtensor():
     return gathered
 
 
+@needs_torch_2_13
 def test_dtensor_itself_puts_together_every_layout_that_we_give_it():
     assert min(on_ranks(4, gather_with_dtensor)) > 50
