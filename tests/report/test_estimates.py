@@ -1,7 +1,7 @@
 """The report of an estimate, its comparisons, and its trace."""
 
 import json
-from itertools import groupby, pairwise
+from itertools import groupby, pairwise, takewhile
 from pathlib import Path
 
 import pytest
@@ -53,6 +53,15 @@ def test_it_leads_with_the_settings_the_figures_and_the_verdict(plan):
         seconds = found[f"{key}_seconds"]
         assert seconds and f"{label} {time_text(seconds)} {seconds / step:.1%}" in lines
     assert "layers 2 2 2 2" in lines
+
+
+def test_a_pipeline_is_not_shown_as_copies_that_exchange_nothing(plan):
+    lines = plan(f"{USUAL} --mesh pp=2,dp=4 --batch 32 --html page.html")[1]
+    axes = lines[lines.index("axis calls forward backward time latency, bandwidth") + 1 :]
+    assert [line.split()[0] for line in takewhile(bool, axes)] == ["dp"]
+    page = Path("page.html").read_text(encoding="utf-8")
+    assert "only the stage that runs its layer holds it. 4 devices along dp hold the same" in page
+    assert ">dp</td>" in page and ">pp</td>" not in page
 
 
 def test_a_verdict_within_the_error_says_so(plan):

@@ -2,6 +2,7 @@
 
 from shardwise.cost.estimate import Estimate, StageMemory
 from shardwise.cost.network import Network
+from shardwise.cost.timeline import PIPELINE_AXIS
 from shardwise.plan.report.footprint import KV_CACHE, cache_text, fit_text
 from shardwise.plan.report.peak import Group, groups_of
 from shardwise.plan.report.totals import counted
@@ -17,6 +18,10 @@ _MOST_PASSES = 1 << 16  # of a micro-batch through a layer, each of which has te
 def devices_text(estimate: Estimate) -> str:
     size, cluster = estimate.mesh.size, estimate.cluster
     return f"{size:,} {cluster.device.name} in {counted(-(-size // cluster.node_size), 'node')}"
+
+
+def pipeline_axis(estimate: Estimate) -> str | None:
+    return PIPELINE_AXIS if len(estimate.stages) > 1 else None
 
 
 def batch_text(estimate: Estimate) -> str:

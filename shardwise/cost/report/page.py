@@ -37,7 +37,8 @@ def html_report(estimate: Estimate, plan: Plan, *, layout: str | None = None) ->
     own = {"Time": _time(estimate), "Memory": _memory(estimate)}
     devices = facts.devices_text(estimate)
     scope = "Those of one micro-batch through all the layers, before --zero and --recompute."
-    return page(plan, devices, layout, lead, own, facts.warnings_of(estimate), scope)
+    warnings, pipeline = facts.warnings_of(estimate), facts.pipeline_axis(estimate)
+    return page(plan, devices, layout, lead, own, warnings, scope, pipeline)
 
 
 def _time(estimate: Estimate) -> Content:

@@ -17,6 +17,8 @@ def text_report(estimate: Estimate, plan: Plan, *, layout: str | None = None) ->
     """The step's time and verdict, their parts, and then the collectives of `Estimator.plan`."""
     where = f"on {estimate.mesh} ({facts.devices_text(estimate)}){under(layout)}"
     settings = facts.batch_text(estimate), facts.settings_text(estimate, plan.train)
+    pipeline = facts.pipeline_axis(estimate)
+    scope = " and micro-batch" + ", through all stages" * bool(pipeline)
     return joined(
         [
             text.heading(plan, where, *settings),
@@ -25,9 +27,7 @@ def text_report(estimate: Estimate, plan: Plan, *, layout: str | None = None) ->
             _time(estimate),
             _memory(estimate),
             text.collectives(plan, " and micro-batch, before --zero and --recompute"),
-            text.traffic(
-                plan, " and micro-batch" + ", through all stages" * (len(estimate.stages) > 1)
-            ),
+            text.traffic(plan, scope, pipeline),
             listed("Warnings", [*facts.warnings_of(estimate), *totals.warnings_of(plan)]),
         ]
     )

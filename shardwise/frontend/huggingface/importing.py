@@ -85,7 +85,7 @@ class SymbolicModel:
         revision: str | None = None,
     ) -> None:
         self._name = fspath(config) if isinstance(config, str | PathLike) else None
-        self._config = deepcopy(config) if self._name is None else None
+        self._config: Any = deepcopy(config) if self._name is None else None
         if revision is not None and (self._name is None or Path(self._name).exists()):
             raise ShardingError(
                 f"{self._name or 'the config'} is not a hub name, so it has no revision "

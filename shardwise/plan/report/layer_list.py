@@ -25,8 +25,8 @@ class _Tensor(NamedTuple):
 
 
 class LayerList:
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
+    def __init__(self, plan: Plan, pipeline: str | None = None) -> None:
+        self._plan, self._pipeline = plan, pipeline
         self._tensors: dict[str, list[_Tensor]] = {}
         for module, tensor in _tensors_of(plan):
             self._tensors.setdefault(layer_of(module), []).append(tensor)
@@ -41,7 +41,10 @@ class LayerList:
         main = max(layers, key=lambda layer: (len(layer.paths), len(layer.rows)), default=None)
         listed = [self._layer(layer, layer is main) for layer in layers]
         glyphs = (glyph(spec, f"g{number}") for spec, number in self._numbers.items())
-        pictures = [tag("template", picture(s), id=f"p{n}") for s, n in self._numbers.items()]
+        pictures = [
+            tag("template", picture(spec, self._pipeline), id=f"p{number}")
+            for spec, number in self._numbers.items()
+        ]
         return [*listed, tag("svg.symbols", glyphs, aria_hidden="true"), *pictures]
 
     def _layer(self, layer: Layer, is_open: bool) -> Markup:

@@ -51,15 +51,19 @@ def page(
     own: Mapping[str, Content],
     warnings: Sequence[str],
     scope: str = "",
+    pipeline: str | None = None,
 ) -> str:
-    """`own` has the sections that precede the plan's, and `scope` says what its collectives are."""
+    """`own` has the sections that precede the plan's, and `scope` says what its collectives are.
+
+    `pipeline` is the mesh axis among whose devices the layers are divided.
+    """
     messages = [*warnings, *totals.warnings_of(plan)]
     sections = {
         "Ops without a rule": _unruled(plan),
         "Warnings": messages and tag("ul.warnings", (tag("li", text) for text in messages)),
         **own,
-        "Collectives": [scope and tag("p.note", scope), _collectives(plan)],
-        "Layers": _layers(plan),
+        "Collectives": [scope and tag("p.note", scope), _collectives(plan, pipeline)],
+        "Layers": _layers(plan, pipeline),
     }
     anchors = {title: title.lower().replace(" ", "-") for title, body in sections.items() if body}
     step = "Training step" if plan.train else "Forward pass"
@@ -146,9 +150,9 @@ def _memory(footprint: Footprint, device_memory: int | None) -> Content:
     ]
 
 
-def _collectives(plan: Plan) -> Content:
+def _collectives(plan: Plan, pipeline: str | None) -> Content:
     if not plan.collectives:
-        return tag("p.note", "The devices exchange nothing.")
+        return tag("p.note", f"The devices{' of a stage' * bool(pipeline)} exchange nothing.")
     axes = table(
         ["mesh axis", ">calls", ">forward", ">backward", ">time", "latency, bandwidth"],
         (
@@ -157,7 +161,7 @@ def _collectives(plan: Plan) -> Content:
                 *(size_text(axis.forward), size_text(axis.backward)),
                 *(time_text(axis.seconds), link_text(axis.link)),
             ]
-            for axis in totals.traffic_of(plan)
+            for axis in totals.traffic_of(plan, pipeline)
         ),
     )
     rows = totals.costliest(plan)
@@ -185,10 +189,10 @@ def _costly(plan: Plan, row: Row, longest: float) -> Markup:
     return tag("details.costly", summary, tag("pre", plan.why(row.first)))
 
 
-def _layers(plan: Plan) -> Content:
+def _layers(plan: Plan, pipeline: str | None) -> Content:
     return [
         tag("p.note", "Layers that are alike are shown once. Open a tensor to see its tiles."),
         tag("input", type="search", placeholder="Find a tensor", aria_label="Find a tensor"),
         tag("span.note.found", role="status"),
-        LayerList(plan).markup(),
+        LayerList(plan, pipeline).markup(),
     ]

@@ -145,12 +145,12 @@ def collectives(plan: Plan, scope: str = "") -> Iterator[str]:
     yield from table(lines, "<<<<<>>>>")
 
 
-def traffic(plan: Plan, scope: str = "") -> Iterator[str]:
+def traffic(plan: Plan, scope: str = "", pipeline: str | None = None) -> Iterator[str]:
     if not plan.collectives:
         return
     phases = ["forward", "backward"] if plan.train else ["forward"]
     lines: list[Line] = [["axis", "calls", *phases, "time", "latency, bandwidth"]]
-    for axis in totals.traffic_of(plan):
+    for axis in totals.traffic_of(plan, pipeline):
         sizes = [size_text(size) for size in (axis.forward, axis.backward)[: len(phases)]]
         name, time = ",".join(axis.mesh_axes), time_text(axis.seconds)
         lines.append([name, f"{axis.calls:,}", *sizes, time, link_text(axis.link)])

@@ -105,19 +105,21 @@ def glyph(spec: TensorSpec, name: str) -> Markup:
     return tag("symbol", cells, pending, id=name, viewBox="0 0 40 20")
 
 
-def picture(spec: TensorSpec) -> Markup:
+def picture(spec: TensorSpec, pipeline: str | None = None) -> Markup:
     """The tensor's tiles, beside the mesh with each device in its tile's colour."""
     return tag(
         "div.picture",
         tag("figure", tag("figcaption", "Tiles of the tensor"), tag("div.scrolls", _tiles(spec))),
         tag("figure", tag("figcaption", "Devices of the mesh"), tag("div.scrolls", _devices(spec))),
-        tag("p", " ".join(_facts(spec))),
+        tag("p", " ".join(_facts(spec, pipeline))),
     )
 
 
-def _facts(spec: TensorSpec) -> Iterator[str]:
+def _facts(spec: TensorSpec, pipeline: str | None) -> Iterator[str]:
     yield f"A device holds up to {list(spec.local_shape())}, {size_text(local_bytes(spec))}."
-    used = used_axes(spec)
+    if pipeline:
+        yield f"Along {pipeline}, only the stage that runs its layer holds it."
+    used = {*used_axes(spec), pipeline}
     copies = {axis: size for axis, size in spec.mesh.axes.items() if axis not in used and size > 1}
     if copies:
         yield f"{counted(prod(copies.values()), 'device')} along {', '.join(copies)} hold the same."

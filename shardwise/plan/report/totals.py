@@ -39,8 +39,11 @@ class Unruled(NamedTuple):
     reason: str
 
 
-def traffic_of(plan: Plan) -> list[Traffic]:
-    by_axes: dict[tuple[str, ...], list[int]] = {(axis,): [] for axis in plan.mesh.names}
+def traffic_of(plan: Plan, pipeline: str | None = None) -> list[Traffic]:
+    """The axis of a `pipeline` is left out, as a plan does not have what its stages send."""
+    by_axes: dict[tuple[str, ...], list[int]] = {
+        (axis,): [] for axis in plan.mesh.names if axis != pipeline
+    }
     for number, collective in enumerate(plan.collectives):
         by_axes.setdefault(collective.mesh_axes, []).append(number)
     totals = []
