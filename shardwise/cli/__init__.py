@@ -23,12 +23,14 @@ _COMMANDS = {
     "init": "start a project with one custom op",
     "verify": "check rules by computing on shards",
     "plan": "shard a whole model",
+    "search": "find the fastest way to shard a model on some devices",
     "run": "run a plan on real processes",
 }
 # The extra that brings each package. A command's own extra goes first.
 _EXTRAS = {
     "generate": ("jinja2", "yaml", "black"),
     "verify": ("numpy",),
+    "search": ("highspy", "yaml"),
     "plan": ("yaml",),
     "torch": ("torch",),
     "hf": ("transformers", "peft"),
@@ -44,7 +46,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command = given[0]
     if isinstance(sys.stdout, io.TextIOWrapper):  # a description may be in any script
         sys.stdout.reconfigure(errors="backslashreplace")
-    if command == "plan" and arguments is None:  # the process is ours
+    if command in ("plan", "search") and arguments is None:  # the process is ours
         _collect_garbage_rarely()
     try:
         with termination_raises():

@@ -15,7 +15,9 @@ from shardwise.frontend.huggingface.quantizing import is_storage_type
 from shardwise.frontend.loading import model_kind
 from shardwise.graph import Graph
 from shardwise.graph.own_ops import RegistryLike
+from shardwise.graph.training import OPTIMIZER_STATES
 from shardwise.mesh import Mesh
+from shardwise.plan.propagate.inner import checked_imbalance
 from shardwise.plan.report.units import read_link_figures, read_rate, read_size
 
 __all__: list[str] = []
@@ -47,8 +49,35 @@ class _DeviceOrMemory(argparse.Action):
         setattr(namespace, name, value)
 
 
+def add_step_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--no-cache", action="store_true", help="neither read nor write the cache of imports"
+    )
+    parser.add_argument(
+        "--optimizer",
+        type=str.lower,
+        choices=OPTIMIZER_STATES,
+        default="adamw",
+        help="whose state to count",
+    )
+    parser.add_argument(
+        "--imbalance",
+        type=_imbalance,
+        default=1.0,
+        metavar="FACTOR",
+        help="the tokens of the busiest device's experts over the mean (default: 1, balanced)",
+    )
+    parser.add_argument(
+        "--kv-cache",
+        type=count,
+        metavar="TOKENS",
+        help="count the keys and values of this many tokens of each example, in a forward pass",
+    )
+
+
 def add_cluster_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("devices").add_argument
+    group = parser.add_argument_group("devices")
+    add = group.add_argument
     add(
         "--device",
         action=_DeviceOrMemory,
@@ -64,6 +93,11 @@ def add_cluster_options(parser: argparse.ArgumentParser) -> None:
         help=argparse.SUPPRESS,
         dest="device",
     )
+    add_node_options(group)
+
+
+def add_node_options(group: argparse._ArgumentGroup) -> None:
+    add = group.add_argument
     add("--device-memory", metavar="SIZE", help="say whether the step fits, as in 80GiB")
     add("--devices-per-node", type=count, metavar="N", help="(default: the device's usual node)")
     add("--node-bandwidth", metavar="RATE", help="of a whole node's network, as in 3200Gbit/s")
@@ -143,6 +177,15 @@ def model_to_estimate(
     return SymbolicModel(
         options.model, dtype=dtype, train=options.train, cache=cache, registry=registry, **shared
     )
+
+
+def _imbalance(text: str) -> float:
+    try:
+        return checked_imbalance(float(text.strip().lower().removesuffix("x")))
+    except (ValueError, ShardingError):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a factor from 1 up; for 50% over the mean, write 1.5"
+        ) from None
 
 
 def _is_shipped(name: str) -> bool:

@@ -5,10 +5,11 @@ import os
 import sys
 from itertools import chain, product
 
-from shardwise.cli.arguments import STANDARD_STREAM, count, output_path
+from shardwise.cli.arguments import STANDARD_STREAM, output_path
 from shardwise.cli.cost_options import (
     add_cluster_options,
     add_job_options,
+    add_step_options,
     cluster_of,
     job_of,
     memory_of,
@@ -36,11 +37,9 @@ from shardwise.frontend.loading import (
     load_model,
     model_kind,
 )
-from shardwise.graph.training import OPTIMIZER_STATES
 from shardwise.mesh import Mesh
 from shardwise.plan import Graph, Plan, Planner, TrainingGraph
 from shardwise.plan.plan_file import save_plan
-from shardwise.plan.propagate.inner import checked_imbalance
 from shardwise.plan.report.destinations import check_destinations, path_for
 from shardwise.plan.report.text import printable
 from shardwise.plan.report.units import read_links
@@ -65,30 +64,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Repeat --mesh or --layout to compare. A FILE of - is standard output."
     add_model_options(parser)
     add_tuning_options(parser)
-    parser.add_argument(
-        "--no-cache", action="store_true", help="neither read nor write the cache of imports"
-    )
     parser.add_argument("--t", action="store_true", dest="train", help=argparse.SUPPRESS)
-    parser.add_argument(
-        "--optimizer",
-        type=str.lower,
-        choices=OPTIMIZER_STATES,
-        default="adamw",
-        help="whose state to count",
-    )
-    parser.add_argument(
-        "--imbalance",
-        type=_imbalance,
-        default=1.0,
-        metavar="FACTOR",
-        help="the tokens of the busiest device's experts over the mean (default: 1, balanced)",
-    )
-    parser.add_argument(
-        "--kv-cache",
-        type=count,
-        metavar="TOKENS",
-        help="count the keys and values of this many tokens of each example, in a forward pass",
-    )
+    add_step_options(parser)
     add_cluster_options(parser)
     add_job_options(parser)
     add = parser.add_argument_group("output").add_argument
@@ -196,15 +173,6 @@ def _imported(options: argparse.Namespace, meshes: list[Mesh], cache: bool) -> G
             lora=options.lora,
             revision=options.revision,
         )
-
-
-def _imbalance(text: str) -> float:
-    try:
-        return checked_imbalance(float(text.strip().lower().removesuffix("x")))
-    except (ValueError, ShardingError):
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is not a factor from 1 up; for 50% over the mean, write 1.5"
-        ) from None
 
 
 def _report_saved(options: argparse.Namespace, memory: int | None) -> int:

@@ -1,7 +1,7 @@
 """Says on standard error what a long step is doing."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
 from threading import Event, Thread
@@ -9,18 +9,26 @@ from threading import Event, Thread
 from shardwise.plan.report.text import printable
 
 _SECONDS_BETWEEN_LOG_LINES = 15
+_BAR = 20  # characters
 
 
 @contextmanager
-def progress(activity: str) -> Iterator[None]:
-    """Silent for the first second. Then a line that rewrites itself, or in a log a few lines."""
-    done, is_terminal = Event(), sys.stderr.isatty()
+def progress(activity: str) -> Iterator[Callable[[float], None]]:
+    """Silent for the first second. Then a line that rewrites itself, or in a log a few lines.
+
+    It yields a function, which takes the share that is done and adds a bar.
+    """
+    done, is_terminal, bar = Event(), sys.stderr.isatty(), ""
+
+    def advance(share: float) -> None:
+        nonlocal bar
+        bar = f" [{'#' * round(share * _BAR):{_BAR}}] {share:.0%},"
 
     def tick() -> None:
         for seconds in count(1):
             if done.wait(1):
                 break
-            line = f"{printable(activity)}... {seconds} s"
+            line = f"{printable(activity)}...{bar} {seconds} s"
             if is_terminal:
                 print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
             elif seconds % _SECONDS_BETWEEN_LOG_LINES == 1:
@@ -31,7 +39,7 @@ def progress(activity: str) -> Iterator[None]:
     ticker = Thread(target=tick, daemon=True)
     ticker.start()
     try:
-        yield
+        yield advance
     finally:
         done.set()
         ticker.join()

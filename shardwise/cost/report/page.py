@@ -34,7 +34,8 @@ def html_report(estimate: Estimate, plan: Plan, *, layout: str | None = None) ->
         ),
         tag("p.verdict", f"{facts.verdict(estimate, plan.train)} {facts.error_text(plan.train)}"),
     ]
-    own = {"Time": _time(estimate), "Memory": _memory(estimate)}
+    memory = [memory_by_stage(estimate), peak_table(facts.held_at_peak(estimate))]
+    own = {"Time": _time(estimate), "Memory": memory}
     devices = facts.devices_text(estimate)
     scope = "Those of one micro-batch through all the layers, before --zero and --recompute."
     warnings, pipeline = facts.warnings_of(estimate), facts.pipeline_axis(estimate)
@@ -42,17 +43,13 @@ def html_report(estimate: Estimate, plan: Plan, *, layout: str | None = None) ->
 
 
 def _time(estimate: Estimate) -> Content:
-    parts, step = facts.time_parts(estimate), estimate.step_seconds
-    keys = [f"{part}: {time_text(own)}, {own / step:.1%}" for part, own in parts.items()]
     note = (
         "A column's height is the share of its time in which the stream is busy. Activations are "
         "exchanged inside layers, weights and their gradients among replicas."
     )
     cause = facts.too_long(estimate)
     return [
-        tag("p.note", "As the busiest stage spends it.") if len(estimate.stages) > 1 else None,
-        tag("div.stack.split", _bars(_TIME_COLOURS, parts.values(), step)),
-        legend(zip(_TIME_COLOURS, keys)),
+        time_split(estimate),
         tag("h3", "Timeline"),
         (
             tag("p.note", f"There is none: {cause}.")
@@ -62,7 +59,17 @@ def _time(estimate: Estimate) -> Content:
     ]
 
 
-def _memory(estimate: Estimate) -> Content:
+def time_split(estimate: Estimate) -> Content:
+    parts, step = facts.time_parts(estimate), estimate.step_seconds
+    keys = [f"{part}: {time_text(own)}, {own / step:.1%}" for part, own in parts.items()]
+    return [
+        tag("p.note", "As the busiest stage spends it.") if len(estimate.stages) > 1 else None,
+        tag("div.stack.split", _bars(_TIME_COLOURS, parts.values(), step)),
+        legend(zip(_TIME_COLOURS, keys)),
+    ]
+
+
+def memory_by_stage(estimate: Estimate) -> Content:
     limit = estimate.cluster.device.memory
     top = max(limit, estimate.reserved_bytes)
     parts = [facts.memory_parts(stage.memory) for stage in estimate.stages]
@@ -84,7 +91,6 @@ def _memory(estimate: Estimate) -> Content:
         tag("p.note", facts.peak_sentence(estimate)),
         tag("div.lanes", bars, legend([*keys, ("limit", f"the device's {size_text(limit)}")])),
         table(["stage", *[f">{name}" for name in ("layers", *used, "reserved")]], rows),
-        peak_table(facts.held_at_peak(estimate)),
     ]
 
 

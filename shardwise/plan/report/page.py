@@ -78,7 +78,12 @@ def page(
     )
     main = (tag("section", tag("h2", t), sections[t], id=anchor) for t, anchor in anchors.items())
     navigation = tag("nav", (tag("a", title, href=f"#{at}") for title, at in anchors.items()))
-    style, script = _asset("page.css"), _asset("page.js")
+    title = f"{plan.graph.name} on {plan.mesh}: shardwise plan"
+    return document(title, [header, navigation, tag("main", main)], asset("page.js"))
+
+
+def document(title: str, content: Content, script: Markup, style: Content = None) -> str:
+    """`style` adds to the one that all pages share."""
     # Should a name ever get through unescaped, the browser still runs and fetches nothing.
     digest = b64encode(sha256(script.encode()).digest()).decode()
     policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
@@ -87,15 +92,15 @@ def page(
         tag("meta", charset="utf-8"),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
         tag("meta", http_equiv="Content-Security-Policy", content=policy),
-        tag("title", f"{plan.graph.name} on {plan.mesh}: shardwise plan"),
-        tag("style", style),
+        tag("title", title),
+        tag("style", asset("page.css"), style),
     )
-    body = tag("body", header, navigation, tag("main", main), tag("script", script))
+    body = tag("body", content, tag("script", script))
     return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n"
 
 
-def _asset(name: str) -> Markup:
-    return Markup(files("shardwise.plan.report").joinpath(name).read_text(encoding="utf-8"))
+def asset(name: str, package: str = "shardwise.plan.report") -> Markup:
+    return Markup(files(package).joinpath(name).read_text(encoding="utf-8"))
 
 
 def figure(label: str, value: str, note: str, is_bad: bool = False) -> Markup:

@@ -1,0 +1,1 @@
+"""Presents what searches found: as text, as one self-contained page, and as JSON."""
