@@ -38,6 +38,7 @@ SETTINGS = [
     ("dp=4,tp=8", 3, "megatron"),
     ("dp=8,tp=2", 3, "pytorch"),
 ]
+ENGINES = ("traced", "dtensor")
 ANY_MEMORY = 1e18
 MEGATRON = """
 version: 1
@@ -104,11 +105,7 @@ def optimum(_):
     for mesh, calls, activations in (
         (Mesh(tp=4), 2, True),
         (Mesh(tp=4), 5, False),
-        (
-            Mesh(dp=2, tp=4),
-            2,
-            False,
-        ),
+        (Mesh(dp=2, tp=4), 2, False),
     ):
         ratios, count = [], 0
         for seed in range(10):
@@ -129,15 +126,23 @@ def optimum(_):
 def run(_):
     from benchmarks.search_models import graph_of, saved_small
 
-    print("`shardwise run --train` on tp=2, with the layouts found for small models")
+    print("`shardwise run --train`, with the layouts found for small models")
     for name in MODELS:
-        found = find_layout(Estimator(graph_of(name, small=True)), SLOW, Mesh(tp=2))
-        with tempfile.TemporaryDirectory() as scratch, redirect_stdout(StringIO()):
-            (path := Path(scratch, "found.yaml")).write_text(found.text)
-            model = saved_small(name, Path(scratch))
-            code = cli.main(["run", *model, "--mesh=tp=2", f"--layout={path}", "--train"])
-        sharded = sum("tp" in line for line in found.text.splitlines())
-        print(f"  {name:9}{'FAILS' if code else 'passes'}; {sharded} lines name tp", flush=True)
+        estimator = Estimator(graph_of(name, small=True))
+        for text, given in ("tp=2", None), ("dp=2,tp=2", SHIPPED["data-parallel"]):
+            found = find_layout(estimator, SLOW, Mesh.from_string(text), given)
+            sharded = sum("tp" in line for line in found.text.splitlines())
+            with tempfile.TemporaryDirectory() as scratch:
+                (path := Path(scratch, "found.yaml")).write_text(found.text)
+                model = saved_small(name, Path(scratch))
+                command = ["run", *model, f"--mesh={text}", f"--layout={path}", "--train"]
+                verdicts = [f"{engine} {verdict(command, engine)}" for engine in ENGINES]
+            print(f"  {name:9}{text:11}{sharded} lines name tp: {', '.join(verdicts)}", flush=True)
+
+
+def verdict(command, engine):
+    with redirect_stdout(StringIO()):
+        return "FAILS" if cli.main([*command, f"--engine={engine}"]) else "passes"
 
 
 def main():

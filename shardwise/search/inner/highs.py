@@ -1,12 +1,13 @@
 """An integer program over variables from 0 to 1, and its solution by HiGHS."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 __all__: list[str] = []
 
 _GAP = 1e-4  # a solution this close to the bound counts as optimal
 _MOST_BRANCHES = 200  # a limit that, unlike one in seconds, gives the same answer every time
+_FEW_BINARIES = 200  # with more, only those that the relaxation uses are branched on
 _WHOLE = 1e-6
 
 Terms = Iterable[tuple[int, float]]  # variables and their coefficients
@@ -49,8 +50,11 @@ class IntegerProgram:
         self._lower.append(lower)
         self._upper.append(upper)
 
-    def solve(self, seconds: float) -> Solved:
-        """The relaxation comes first: it is far quicker, and usually its solution is whole."""
+    def solve(self, seconds: float, feasible: Collection[int]) -> Solved:
+        """The relaxation comes first: it is far quicker, and usually its solution is whole.
+
+        `feasible` has the binaries that are 1 in some solution.
+        """
         import highspy
 
         model, count = highspy.HighsLp(), len(self.costs)
@@ -76,11 +80,15 @@ class IntegerProgram:
         values, bound = solver.getSolution().col_value, solver.getObjectiveValue()
         if all([min(values[at], 1 - values[at]) < _WHOLE for at in self._binary]):
             return Solved(values, 0.0, values)
+        unused = [at for at in self._binary if values[at] < _WHOLE and at not in feasible]
+        if is_narrowed := len(self._binary) > _FEW_BINARIES:
+            solver.changeColsBounds(len(unused), unused, [0] * len(unused), [0] * len(unused))
         kinds = [highspy.HighsVarType.kInteger] * len(self._binary)
         solver.changeColsIntegrality(len(kinds), self._binary, kinds)
         solver.run()
         info, cost = solver.getInfo(), solver.getObjectiveValue()
         if info.primal_solution_status != highspy.kSolutionStatusFeasible:
             return Solved(None)
-        gap = max(1 - max(bound, info.mip_dual_bound) / cost, 0.0) if cost > 0 else 0.0
+        bound = bound if is_narrowed else max(bound, info.mip_dual_bound)
+        gap = max(1 - bound / cost, 0.0) if cost > 0 else 0.0
         return Solved(solver.getSolution().col_value, gap, values)

@@ -12,7 +12,7 @@ from shardwise.plan.propagate.answers import Answer
 from shardwise.plan.propagate.batches import in_use
 from shardwise.plan.propagate.propagation import Propagation
 from shardwise.plan.shardings import Sharding
-from shardwise.search.inner.network import Network, Unit, Vertex
+from shardwise.search.inner.network import Network, Unit, Vertex, Wire
 from shardwise.search.inner.options import Choice
 
 __all__: list[str] = []
@@ -103,7 +103,7 @@ class _Pinning:
         """Its outputs as it makes them, its inputs as it needs them, then its sums as read."""
         option = self._choice[vertex]
         made = [(wire, option.outputs[wire.maker.at].value) for wire in vertex.making]
-        wanted = [(wire, layout) for wire, layout in made if wire.readers]
+        wanted = [*self._entering(vertex), *[pair for pair in made if pair[0].readers]]
         for wire in vertex.reading:
             wanted += [(wire, option.inputs[at].value) for end, at in wire.readers if end is vertex]
         for wire, layout in made:
@@ -114,6 +114,13 @@ class _Pinning:
             is_free = wire.value not in self._fixed[unit].values and wire.role != "input"
             if layout and is_free and not layout.pending:
                 yield Pin(unit, wire.value, layout)
+
+    def _entering(self, vertex: Vertex) -> Iterator[tuple[Wire, Sharding | None]]:
+        """What enters the first layer is best moved before it, once for all its readers."""
+        for wire in vertex.reading if vertex.unit.is_layer else ():
+            needs = {self._choice[end].inputs[at].value for end, at in wire.readers} - {None}
+            if len(needs) == 1 and not wire.maker.vertex.unit.is_layer:
+                yield wire, needs.pop()
 
     def _add_outputs(self) -> None:
         for vertex, option in self._choice.items():

@@ -85,7 +85,8 @@ def pick(
     unit = seconds_of(network, current, prices) / _SCALE or 1.0
     builder = _Builder(network, options, prices, unit)
     sizes = builder.cap(*cap)
-    values, gap, relaxed = builder.program.solve(deadline - time.monotonic())
+    unchanged = {taken[0] for taken in builder.taken.values()}
+    values, gap, relaxed = builder.program.solve(deadline - time.monotonic(), unchanged)
     if values is None:
         return Picked(None)
     choice = {
