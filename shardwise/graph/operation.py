@@ -90,6 +90,13 @@ class Operation:
         return self.op.describe(*self.bound(specs))
 
     @cached_property
+    def rule_outputs(self) -> tuple[int, ...]:
+        """For each output: its position among the rule's."""
+        described = self.rule.constraints.outputs if self.rule else ()
+        slots = [self.output_form[output.name.partition("[")[0]] for output in described]
+        return tuple([at for at, slot in enumerate(slots) if slot is not None])
+
+    @cached_property
     def unread(self) -> frozenset[str]:
         """The arguments of which only the shape counts."""
         if self.op is None or self.rule is None:

@@ -9,7 +9,7 @@ import pytest
 from shardwise import Mesh, ShardingError
 from shardwise.cli import main
 from shardwise.cost import Cluster, Estimator, Job, Trainer
-from shardwise.plan import Layout, Plan
+from shardwise.plan import Graph, Layout, Plan
 from tests.cost.models import DATA, H100, LAYER_WEIGHTS, SEQ, TENSOR, WIDTH, Stack
 
 STACK = Estimator(Stack())
@@ -30,6 +30,19 @@ def test_flops_are_those_of_the_whole_step_whatever_the_layout(mesh, recompute):
     parts = found.compute_seconds + found.exposed_seconds + found.bubble_seconds
     assert parts == pytest.approx(found.step_seconds)
     assert 0 < found.mfu < 1
+
+
+@pytest.mark.parametrize("sharding", [["tp", None], [None, "tp"]])
+def test_a_weights_gradient_takes_as_long_where_its_input_needs_none(sharding):
+    graph = Graph()
+    x, weight = graph.input("x", (8192, 8192)), graph.parameter("w", (8192, 8192))
+    graph.output(graph.call("matmul", x, weight), "y")
+    cluster = Cluster(replace(H100.device, bf16=1e9, fp32=1e9))  # so that only FLOPs take time
+    whole, sharded = (
+        Estimator(graph).estimate(cluster, Mesh(tp=4), layout).compute_seconds
+        for layout in (None, Layout(parameters={"w": sharding}))
+    )
+    assert whole / sharded == pytest.approx(4, rel=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -218,11 +218,10 @@ class _Lowering:
         assert rule is not None
         constraints = rule.constraints
         sizes = [factor.size for factor in constraints.factors]
-        local = local_sizes(
-            sizes,
-            [*zip(constraints.inputs, answer.inputs), *zip(constraints.outputs, answer.outputs)],
-        )
-        needed = {at for at, tensor in enumerate(step.outputs) if tensor is not None}
+        made = step.operation.rule_outputs
+        outputs = zip([constraints.outputs[at] for at in made], answer.outputs, strict=True)
+        local = local_sizes(sizes, [*zip(constraints.inputs, answer.inputs), *outputs])
+        needed = {at for at, tensor in zip(made, step.outputs) if tensor is not None}
         products = [each for each in rule.contractions if not needed.isdisjoint(each.outputs)]
         if not products:
             return 0
