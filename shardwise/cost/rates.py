@@ -11,7 +11,7 @@ from shardwise.cost.network import Network
 from shardwise.cost.profile.lowering import exchange_of
 from shardwise.cost.profile.profile import Profile, Work, items_of
 from shardwise.cost.profile.profiler import Placement, data_axes
-from shardwise.cost.profile.tasks import Kind, Weight
+from shardwise.cost.profile.tasks import Buffer, Call, Kind, Task, Weight
 from shardwise.cost.state import State, States
 from shardwise.cost.trainers import Trainer
 from shardwise.plan import Planner
@@ -26,11 +26,12 @@ _BUCKET = 8  # about so many weights travel in one collective
 class Kernel(NamedTuple):
     """The seconds of a task in a micro-batch, summed over the layers that it stands for."""
 
-    calls: tuple[tuple[int, int, int], ...]  # as a `Task` has them
+    calls: tuple[Call, ...]
     is_backward: bool  # whether it runs in that phase
     fixed: float
     by_bytes: float
     by_flops: float
+    by_operand: dict[tuple[Call, int], float]  # the part of `by_bytes` that each value takes
 
 
 class Rates:
@@ -56,6 +57,7 @@ class Rates:
     def kernels(self) -> Iterator[Kernel]:
         """As the trainer fuses and recomputes them."""
         seconds = self._compute.seconds
+        per_byte = seconds(Work(bytes=1))
         for part, count in Counter(self._profile.parts).items():
             for at, task in enumerate(part.forward.tasks + part.backward.tasks):
                 for work in items_of([task], self._has_fp8 and part.is_layer):
@@ -64,7 +66,8 @@ class Rates:
                         moving = seconds(Work(bytes=work.bytes, operand_bytes=work.operand_bytes))
                         rest = max(seconds(work) - fixed - moving, 0.0)
                         times = count * fixed, count * moving, count * rest
-                        yield Kernel(task.calls, at >= len(part.forward.tasks), *times)
+                        operands = _by_operand(task, part.buffers, count * per_byte)
+                        yield Kernel(task.calls, at >= len(part.forward.tasks), *times, operands)
 
     def collective(self, step: Step, inside: Kind = "collective") -> float:
         """The seconds that compute does not hide."""
@@ -87,3 +90,13 @@ class Rates:
             tuple([axis for axis in names if axis in storage]),
         )
         return State(*[figure / _BUCKET for figure in self._states.of([weight])])
+
+
+def _by_operand(task: Task, buffers: list[Buffer], rate: float) -> dict[tuple[Call, int], float]:
+    """Casts and recomputation make new buffers, but keep their names."""
+    owners = {buffers[at].name: (call, value) for call in task.calls for at, value in call.operands}
+    found: dict[tuple[Call, int], float] = {}
+    for at, size in *task.reads.items(), *task.writes.items():
+        if owner := owners.get(buffers[at].name):
+            found[owner] = found.get(owner, 0.0) + size * rate
+    return found

@@ -12,7 +12,7 @@ from typing import Any
 
 from shardwise import dtypes
 from shardwise.cost.profile import eager
-from shardwise.cost.profile.tasks import Buffer, Exchange, Kind, Part, Program, Task, Weight
+from shardwise.cost.profile.tasks import Buffer, Call, Exchange, Kind, Part, Program, Task, Weight
 from shardwise.cuts import mesh_axes
 from shardwise.engine.record.rule import FREE, factors_in
 from shardwise.graph.graph import Graph
@@ -127,7 +127,7 @@ class _Lowering:
 
     def _checkpoints(self, part: Part, instance: int) -> tuple[frozenset[int], ...]:
         nodes, found = self._instances[instance].nodes, dict[object, set[int]]()
-        for _, origin, _ in [call for task in part.forward for call in task.calls]:
+        for origin in [call.origin for task in part.forward for call in task.calls]:
             if origin >= 0 and nodes[origin].name in self._regions:
                 found.setdefault(self._regions[nodes[origin].name], set()).add(origin)
         return tuple(map(frozenset, found.values()))
@@ -198,7 +198,8 @@ class _Lowering:
         task = Task(
             operation.name, "elementwise", self._touched(step.reads), self._touched(outputs)
         )
-        task.calls = ((self._first, step.origin, step.value),)
+        operands = [(self._buffer(each), tensors[each][0]) for each in (*step.reads, *outputs)]
+        task.calls = (Call(self._first, step.origin, step.value, tuple(operands)),)
         values = self._stretch.fragment.block.values
         task.has_weight = any(
             [values[tensors[tensor][0]].role == "parameter" for tensor in step.reads]
@@ -267,7 +268,7 @@ class _Lowering:
             return None
         exchanges = tuple([self._exchange(each, "collective") for each in collectives])
         reads, writes = self._touched([source]), self._touched([made])
-        calls = ((self._first, step.origin, step.value),)
+        calls = (Call(self._first, step.origin, step.value),)
         op = str(collectives[0].kind)
         return Task(op, "collective", reads, writes, exchanges=exchanges, calls=calls)
 

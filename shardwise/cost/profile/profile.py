@@ -59,6 +59,7 @@ class PartProfile:
     cached: int  # and of the casts of its weights that only autocast's cache still holds
     spans: list["Span"]  # of the whole program that it is from
     turn: int  # where that program's backward phase starts
+    buffers: list[Buffer]  # of that program
 
 
 class Span(NamedTuple):
@@ -118,6 +119,7 @@ def profile_of(program: Program, has_fp8: bool) -> Profile:
             _cached(part, program.buffers, spans, phases[at].stop),
             listed,
             phases[len(program.parts)].start,
+            program.buffers,
         )
         for at, (part, handed_on) in enumerate(zip(program.parts, _handed_on(program)))
     }

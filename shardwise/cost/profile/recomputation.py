@@ -59,7 +59,7 @@ def recomputed(program: Program, recomputation: Recomputation, variant: int) -> 
         elif any(part.checkpoints):
             kinds = list(dict.fromkeys(part.checkpoints))
             for region in kinds[min(variant, len(kinds) - 1)]:
-                inside = [t for t in part.forward if any([call[1] in region for call in t.calls])]
+                inside = [t for t in part.forward if any([c.origin in region for c in t.calls])]
                 outputs = {at for task in part.forward if task not in inside for at in task.reads}
                 _run_again(program, part, inside, shared | outputs, "needed")
         elif policy == "per-op":

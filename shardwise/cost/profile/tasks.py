@@ -42,6 +42,15 @@ class Weight(NamedTuple):
     storage: tuple[str, ...]  # those on which the layout stores it in shards
 
 
+class Call(NamedTuple):
+    """A step of the plan, by its instance and its `origin` and `value`."""
+
+    instance: int
+    origin: int
+    value: int
+    operands: tuple[tuple[int, int], ...] = ()  # each buffer, with the value that it stands for
+
+
 @dataclass(eq=False, slots=True)
 class Task:
     op: str
@@ -61,8 +70,7 @@ class Task:
     is_random: bool = False
     is_loss: bool = False  # whether it comes after the last weight
     reduces: bool = False
-    # What it runs: an instance, and the `origin` and `value` of a step. Fused tasks run several.
-    calls: tuple[tuple[int, int, int], ...] = ()
+    calls: tuple[Call, ...] = ()  # a fused task runs several
     launches: int = 0  # by the host, besides `kernels`, of work that runs side by side
 
 

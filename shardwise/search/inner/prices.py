@@ -1,10 +1,12 @@
 """What an option or a move adds to a step, in seconds, at the rates of an estimate.
 
-A kernel's time is that of the estimate's own plan, scaled by the bytes and FLOPs of a device. So it
-follows the trainer's fused kernels, its precision and its recomputation.
+A kernel's time is that of the estimate's own plan, scaled by a device's FLOPs and by its bytes of
+each operand. So it follows the trainer's fused kernels, its precision and its recomputation.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import cache
 from math import inf
 from typing import Literal, NamedTuple
@@ -43,6 +45,27 @@ class Stress(NamedTuple):
     is_host_bound: bool = False  # kernels end sooner than the host can launch the next
 
 
+@dataclass
+class _Times:
+    """Of a call's kernels in one phase, as planned."""
+
+    fixed: float = 0.0
+    by_flops: float = 0.0
+    by_operand: dict[int, float] = field(default_factory=dict)  # inputs, and then outputs
+    by_bytes: float = 0.0  # for the rest of its traffic
+
+    def of(self, operation: Operation, answer: Answer, planned: Answer) -> float:
+        new, old = answer.inputs + answer.outputs, planned.inputs + planned.outputs
+        seconds = self.fixed + self.by_bytes * _bytes(operation, answer) / _bytes(
+            operation, planned
+        )
+        for at, own in self.by_operand.items():
+            seconds += own * new[at].bytes / (old[at].bytes or 1)
+        if self.by_flops:
+            seconds += self.by_flops * _flops(operation, answer) / _flops(operation, planned)
+        return seconds
+
+
 class Prices:
     def __init__(
         self, network: Network, planned: Choice, chooser: Chooser, estimate: Estimate, rates: Rates
@@ -63,7 +86,7 @@ class Prices:
             yield Stress(is_data_exposed=True)
             if estimate.exposed_seconds > estimate.compute_seconds / 3:
                 yield Stress(backward=_HIDDEN, is_data_exposed=True)
-        latencies = sum([times[0] for times in self._kernels.values()])
+        latencies = sum([times.fixed for times in self._kernels.values()])
         launches = latencies / (estimate.cluster.device.kernel_latency or inf)
         if self._each * launches * self._trainer.launch_time > estimate.step_seconds / 2:
             yield Stress(_HIDDEN, _HIDDEN, is_host_bound=True)
@@ -94,12 +117,8 @@ class Prices:
         operation, is_in_layer = node.operation, vertex.unit.is_layer
         seconds = 0.0
         for is_backward, weight in enumerate(self._phases):
-            fixed, by_bytes, by_flops = self._kernels.get((vertex, bool(is_backward)), (0, 0, 0))
-            if by_bytes:
-                by_bytes *= _bytes(operation, forward) / _bytes(operation, planned)
-            if by_flops:
-                by_flops *= _flops(operation, forward) / _flops(operation, planned)
-            seconds += weight * (fixed + by_bytes + by_flops)
+            if times := self._kernels.get((vertex, bool(is_backward))):
+                seconds += weight * times.of(operation, forward, planned)
         for step in forward.exchanges:
             seconds += count * self._sending(step, 1, self._again(step, is_in_layer), operation)
         for step in option.backward.exchanges if option.backward else ():
@@ -166,22 +185,33 @@ class Prices:
 
 def _kernels_of(
     network: Network, planned: Choice, rates: Rates
-) -> dict[tuple[Vertex, bool], list[float]]:
-    """Each call's three times in each phase. A fused kernel's are shared by its calls' bytes."""
+) -> dict[tuple[Vertex, bool], _Times]:
+    """What belongs to no operand of a fused kernel is shared by its calls' bytes."""
     units = {at: run.data for run in network.runs for at in run.instances}
     by_origin = {(v.unit, v.node.origin): v for v in network.vertices if v.node and v.is_call}
     by_value = {(v.unit, value): v for v in by_origin.values() for value in v.outputs}
-    found: dict[tuple[Vertex, bool], list[float]] = {}
-    for calls, is_backward, *times in rates.kernels():
-        shares: list[tuple[Vertex, int]] = []
-        for at, origin, value in calls:
-            vertex = by_origin.get((units[at], origin)) or by_value.get((units[at], value))
+    found: dict[tuple[Vertex, bool], _Times] = defaultdict(_Times)
+    for kernel in rates.kernels():
+        shares: list[tuple[_Times, int]] = []
+        rest = kernel.by_bytes
+        for call in kernel.calls:
+            unit = units[call.instance]
+            vertex = by_origin.get((unit, call.origin)) or by_value.get((unit, call.value))
             if vertex and vertex.node and (answer := planned[vertex].forward):
-                shares.append((vertex, _bytes(vertex.node.operation, answer)))
+                times, values = (
+                    found[vertex, kernel.is_backward],
+                    vertex.node.inputs + vertex.outputs,
+                )
+                shares.append((times, _bytes(vertex.node.operation, answer)))
+                for value in dict.fromkeys(values):
+                    if seconds := kernel.by_operand.pop((call, value), None):
+                        at, rest = values.index(value), rest - seconds
+                        times.by_operand[at] = times.by_operand.get(at, 0.0) + seconds
         total = sum([size for _, size in shares])
-        for vertex, size in shares:
-            so_far = found.get((vertex, is_backward), [0.0] * 3)
-            found[vertex, is_backward] = [a + b * size / total for a, b in zip(so_far, times)]
+        for times, size in shares:
+            times.fixed += kernel.fixed * size / total
+            times.by_bytes += max(rest, 0.0) * size / total
+            times.by_flops += kernel.by_flops * size / total
     return found
 
 
