@@ -39,7 +39,10 @@ def small_graph(seed, calls):
 
 
 def every_layout(graph, axes, activations=True):
-    """Every sharding of every value. An activation may also be left to the planner."""
+    """Every sharding of every value. An activation may also be left to the planner.
+
+    A parameter on a mesh axis of the batch is left out: that is ZeRO 3, which the job decides.
+    """
     sections = {"input": "inputs", "parameter": "parameters", "activation": "tensors"}
     values = [v for v in graph.values.values() if activations or v.role != "activation"]
     choices = [
@@ -50,7 +53,9 @@ def every_layout(graph, axes, activations=True):
         for value, sharding in zip(values, chosen):
             if sharding is not None:
                 found[sections[value.role]][value.name] = sharding
-        yield Layout(**found)
+        batch = {axis for sharding in found["inputs"].values() for axis in sharding[0]}
+        if all(batch.isdisjoint(on) for own in found["parameters"].values() for on in own):
+            yield Layout(**found)
 
 
 def _shardings(rank, axes):

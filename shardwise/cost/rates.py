@@ -20,8 +20,6 @@ from shardwise.resharding import Step
 
 __all__: list[str] = []
 
-_BUCKET = 8  # about so many weights travel in one collective
-
 
 class Kernel(NamedTuple):
     """The seconds of a task in a micro-batch, summed over the layers that it stands for."""
@@ -76,20 +74,25 @@ class Rates:
         return self._network.exchange_seconds(exchange, self._trainer) * (1 - hidden)
 
     def weight(
-        self, held: Sharding, trainable: bool, summed: Collection[str], storage: Collection[str]
+        self,
+        held: Sharding,
+        trainable: bool,
+        summed: Collection[str],
+        storage: Collection[str],
+        bucket: int,
     ) -> State:
-        """`summed` has the mesh axes over which its gradient is added up."""
+        """Its gradient is added up over `summed`, in one collective for `bucket` such weights."""
         names, dtype = held.spec.mesh.names, held.type.dtype
         alike = {*storage, *self.data_axes, *summed} - held.axes
         weight = Weight(
             "",
-            _BUCKET * held.bytes // dtypes.itemsize(dtype),
+            bucket * held.bytes // dtypes.itemsize(dtype),
             self._itemsizes.get(dtype) or dtypes.itemsize(dtype),
             trainable,
             tuple([axis for axis in names if axis in alike]),
             tuple([axis for axis in names if axis in storage]),
         )
-        return State(*[figure / _BUCKET for figure in self._states.of([weight])])
+        return State(*[figure / bucket for figure in self._states.of([weight])])
 
 
 def _by_operand(task: Task, buffers: list[Buffer], rate: float) -> dict[tuple[Call, int], float]:

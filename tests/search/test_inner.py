@@ -68,7 +68,8 @@ def test_the_file_gives_the_estimate_and_is_the_same_every_time(estimator, tmp_p
     ("mesh", "calls", "activations", "seeds"),
     [
         (Mesh(tp=4), 2, True, [0, 3]),
-        (Mesh(tp=4), 3, False, [1, 2, 5, 9]),
+        (Mesh(tp=4), 3, False, [1, 2, 7, 9]),
+        (Mesh(tp=4), 5, False, [9]),
         (Mesh(dp=2, tp=4), 1, False, [0, 1]),
     ],
     ids=str,

@@ -20,7 +20,7 @@ from shardwise.plan.propagate.answers import Answer
 from shardwise.plan.propagate.choice import Chooser
 from shardwise.plan.shardings import Sharding
 from shardwise.resharding import Step
-from shardwise.search.inner.network import Network, Vertex
+from shardwise.search.inner.network import Network, Unit, Vertex
 from shardwise.search.inner.options import Choice, Option
 
 __all__: list[str] = []
@@ -43,6 +43,7 @@ class Stress(NamedTuple):
     backward: float = 1.0
     is_data_exposed: bool = False  # too little compute hides data parallelism's traffic
     is_host_bound: bool = False  # kernels end sooner than the host can launch the next
+    bucket: int = 8  # about so many weights travel in one collective
 
 
 @dataclass
@@ -78,12 +79,15 @@ class Prices:
         bubble = (stages - 1) / estimate.job.virtual_stages
         self._each, self._once = (estimate.micro_batches + bubble) / stages, 1 / stages
         self._kernels = _kernels_of(network, planned, rates)
+        self._weights = sum([w.copies for w in network.wires if w.role == "parameter"])
         self.stress(Stress())
 
     def stresses(self, estimate: Estimate) -> Iterator[Stress]:
         """Those that may be what bounds this step."""
         if estimate.exposed_seconds and self._trainer.data_overlap:
             yield Stress(is_data_exposed=True)
+            if self._weights < Stress().bucket:
+                yield Stress(is_data_exposed=True, bucket=1)
             if estimate.exposed_seconds > estimate.compute_seconds / 3:
                 yield Stress(backward=_HIDDEN, is_data_exposed=True)
         latencies = sum([times.fixed for times in self._kernels.values()])
@@ -136,7 +140,8 @@ class Prices:
             return 0.0
         axes = vertex.unit.annotated.storage_axes.get(vertex.position, ())
         storage = option.stated.fully_sharded(axes).axes - held.axes
-        return self._weight(self._states(held, value.trainable, (), storage), vertex.is_first)
+        state = self._states(held, value.trainable, (), storage, self._stress.bucket)
+        return self._weight(state, vertex.is_first)
 
     def _weight(self, state: State, is_first: bool) -> float:
         """Nothing hides the traffic of the first weights, whose gradients are the last."""
@@ -153,7 +158,8 @@ class Prices:
         if purpose.endswith("weight gradient"):
             # Its sum over replicas is part of what data parallelism does with the weight.
             summed = frozenset(dict(source.pending)) - target.axes
-            states = [self._states(target, True, axes, ()) for axes in (summed, ())]
+            bucket = self._stress.bucket
+            states = [self._states(target, True, axes, (), bucket) for axes in (summed, ())]
             more, less = (self._weight(own, purpose.startswith("last")) for own in states)
             seconds = max(more - less, 0.0)
             steps = tuple([step for step in steps if not summed.issuperset(step.mesh_axes)])
@@ -188,23 +194,21 @@ def _kernels_of(
 ) -> dict[tuple[Vertex, bool], _Times]:
     """What belongs to no operand of a fused kernel is shared by its calls' bytes."""
     units = {at: run.data for run in network.runs for at in run.instances}
-    by_origin = {(v.unit, v.node.origin): v for v in network.vertices if v.node and v.is_call}
-    by_value = {(v.unit, value): v for v in by_origin.values() for value in v.outputs}
+    owners = _owners_of(network)
     found: dict[tuple[Vertex, bool], _Times] = defaultdict(_Times)
     for kernel in rates.kernels():
         shares: list[tuple[_Times, int]] = []
         rest = kernel.by_bytes
         for call in kernel.calls:
-            unit = units[call.instance]
-            vertex = by_origin.get((unit, call.origin)) or by_value.get((unit, call.value))
-            if vertex and vertex.node and (answer := planned[vertex].forward):
-                times, values = (
-                    found[vertex, kernel.is_backward],
-                    vertex.node.inputs + vertex.outputs,
-                )
-                shares.append((times, _bytes(vertex.node.operation, answer)))
+            value = call.value if call.origin < 0 else -1
+            own = owners.get((units[call.instance], call.origin, value), [])
+            for vertex in own:
+                node, answer = vertex.node, planned[vertex].forward
+                assert node is not None and answer is not None
+                times, values = found[vertex, kernel.is_backward], node.inputs + node.outputs
+                shares.append((times, _bytes(node.operation, answer)))
                 for value in dict.fromkeys(values):
-                    if seconds := kernel.by_operand.pop((call, value), None):
+                    if seconds := kernel.by_operand.get((call, value), 0.0) / len(own):
                         at, rest = values.index(value), rest - seconds
                         times.by_operand[at] = times.by_operand.get(at, 0.0) + seconds
         total = sum([size for _, size in shares])
@@ -213,6 +217,19 @@ def _kernels_of(
             times.by_bytes += max(rest, 0.0) * size / total
             times.by_flops += kernel.by_flops * size / total
     return found
+
+
+def _owners_of(network: Network) -> dict[tuple[Unit, int, int], list[Vertex]]:
+    """By origin, or by value if the plan adds the step: those whose choice sizes a kernel."""
+    owners: dict[tuple[Unit, int, int], list[Vertex]] = {}
+    calls = [(vertex, vertex.node) for vertex in network.vertices if vertex.node and vertex.is_call]
+    for vertex, node in calls:
+        owners[vertex.unit, node.origin, -1] = [vertex]
+        # The terms of a gradient are added up as the value's readers make them.
+        for value in dict.fromkeys(node.inputs if vertex.gradient else ()):
+            owners.setdefault((vertex.unit, -1, value), []).append(vertex)
+    made = {(vertex.unit, -1, value): [vertex] for vertex, node in calls for value in node.outputs}
+    return made | owners
 
 
 def _bytes(operation: Operation, answer: Answer) -> int:
