@@ -151,6 +151,17 @@ def test_oddly_wired_stacks_get_layouts_that_compute_the_same(seed):
     assert_runs_as_on_one_device(make_plan(graph, mesh, Layout.parse(found.text), train=True))
 
 
+def test_a_last_line_fits_the_tensors_that_earlier_lines_take():
+    graph = Graph()
+    x = graph.input("x", (2, 64))
+    for name in "abc":
+        x = graph.call("matmul", x, graph.parameter(name, (64, 64)))
+    graph.output(graph.call("add", x, graph.parameter("bias", (64,))), "y")
+    partial = Layout(parameters={"{a,b,c}": [None, "tp"], "bias": ["tp"]})
+    laid_out = specs(find_layout(Estimator(graph), SLOW, TP, partial), graph)
+    assert (laid_out["a"].dims, laid_out["bias"].dims) == (((), ("tp",)), (("tp",),))
+
+
 def test_names_stay_text():
     graph, mesh = Graph(), Mesh(tp=2)
     x = graph.input("x: ", (2, 64))

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.search_graphs import SLOW, shipped_estimates
 from shardwise import Mesh
-from shardwise.cost import Estimator
+from shardwise.cost import Estimator, Job
 from shardwise.plan import Layout, make_plan
 from shardwise.search import find_layout
 from tests.plan.helpers import assert_runs_as_on_one_device
@@ -18,9 +18,10 @@ from benchmarks.search_models import graph_of
 def test_no_shipped_layout_is_faster_and_the_plan_computes_the_same(name):
     graph, mesh = graph_of(name, small=True), Mesh(tp=2)
     estimator = Estimator(graph)
-    found = find_layout(estimator, SLOW, mesh)
-    shipped = min(each.step_seconds for each in shipped_estimates(estimator, SLOW, mesh).values())
-    assert found.estimate.step_seconds <= shipped * (1 + 1e-6)
+    job = Job(zero=0)  # a fully sharded layout would change the stage, and with it the precision
+    found = find_layout(estimator, SLOW, mesh, job=job)
+    shipped = [each.step_seconds for each in shipped_estimates(estimator, SLOW, mesh, job).values()]
+    assert found.estimate.step_seconds <= min(shipped) * (1 + 1e-6)
     assert found.strays == ()
     if name not in ("dit", "unet"):  # NumPy's convolutions are too slow; the benchmark runs those
         assert_runs_as_on_one_device(make_plan(graph, mesh, Layout.parse(found.text), train=True))

@@ -1,7 +1,7 @@
 """Patterns that stand for given names."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from shardwise.plan.layout.patterns import generalized
@@ -19,6 +19,9 @@ class Line(NamedTuple):
     pattern: str
     sharding: str
     rank: int  # of lines that match the same tensor, that of the lowest rank comes first
+
+
+MeansAll = Callable[[Line, list[Line]], bool]  # whether one line may stand for those
 
 
 def literal(name: str) -> str:
@@ -50,18 +53,17 @@ def enumerated(names: Iterable[str]) -> Iterator[str]:
             yield before + _either(own[start : start + _MOST_WORDS]) + after
 
 
-def merged(lines: list[Line]) -> list[Line]:
+def merged(lines: list[Line], means_all: MeansAll) -> list[Line]:
     """Joins lines that differ in one part of their patterns, from the last part to the first."""
     for at in range(-1, -1 - max([line.pattern.count(".") + 1 for line in lines], default=0), -1):
         groups: dict[object, list[Line]] = {}
         for line in lines:
             parts = line.pattern.split(".")
             key: object = line
-            # Of nested modules that one pattern matches, only the outermost would count.
-            if len(parts) >= -at and _is_word(parts[at]) and "module" not in line.section:
+            if len(parts) >= -at and _is_word(parts[at]):
                 key = line._replace(pattern=""), *parts[:at], "", *parts[at:][1:]
             groups.setdefault(key, []).append(line)
-        lines = [line for group in groups.values() for line in _joined(group, at)]
+        lines = [line for group in groups.values() for line in _joined(group, at, means_all)]
     return lines
 
 
@@ -70,14 +72,15 @@ def _is_word(part: str) -> bool:
     return part == part.strip() and {*"{,*"}.isdisjoint(part)
 
 
-def _joined(lines: list[Line], at: int) -> list[Line]:
+def _joined(lines: list[Line], at: int, means_all: MeansAll) -> list[Line]:
     if len(lines) == 1:
         return lines
     parts = lines[0].pattern.split(".")
     parts[at] = _either([line.pattern.split(".")[at] for line in lines])
-    if len(pattern := ".".join(parts)) <= _WIDEST:
-        return [lines[0]._replace(pattern=pattern)]
-    return _joined(lines[: len(lines) // 2], at) + _joined(lines[len(lines) // 2 :], at)
+    joined, half = lines[0]._replace(pattern=".".join(parts)), len(lines) // 2
+    if len(joined.pattern) <= _WIDEST and means_all(joined, lines):
+        return [joined]
+    return _joined(lines[:half], at, means_all) + _joined(lines[half:], at, means_all)
 
 
 def _either(words: Sequence[str]) -> str:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from functools import cache
 
 from shardwise.graph.graph import Graph
@@ -16,6 +16,8 @@ from shardwise.search.inner.patterns import Line, enumerated, general_patterns, 
 __all__: list[str] = []
 
 _PLAIN_WORD = re.compile(r"(?!null$)[a-z_]\w*", re.IGNORECASE | re.ASCII)
+_FOR_ANY_RANK = re.compile(r"replicated|\[\w+, \.\.\.\]")
+_STRIDE = re.compile(r"\b\d")
 _SECTION_OF = {"input": "inputs", "parameter": "parameters", "buffer": "parameters"}
 _EXACT, _GENERAL, _REST = range(3)  # the ranks of lines
 
@@ -36,7 +38,7 @@ class Writer:
         text = ["version: 1"]
         if self._optional_axes:
             text.append(f"optional_axes: [{', '.join(map(_word, self._optional_axes))}]")
-        lines = merged(sorted(lines, key=lambda line: line.rank))
+        lines = merged(sorted(lines, key=lambda line: line.rank), self._means_all)
         for section in SECTIONS:
             if body := _body(section, lines):
                 text += ["", f"{section}:", *[f"  {_quoted(key)}: {body[key]}" for key in body]]
@@ -70,21 +72,38 @@ class Writer:
         rest = None
         if section != "tensors" and self._reached(section, "*") <= shardings.keys():
             used = [sharding for _, sharding in groups]
-            rest = "replicated" if "replicated" in used else max(used, key=used.count)
-            yield Line(section, "*", rest, _REST)
+            used = [own for own in used if self._fits(own, shardings.keys(), shardings)]
+            rest = "replicated" if "replicated" in used else max(used, key=used.count, default=None)
+            yield from [Line(section, "*", rest, _REST)] if rest else ()
         covered: set[Target] = set()
         for (_, sharding), targets in sorted(groups.items(), key=lambda item: len(item[1])):
             if sharding == rest:
                 continue
             names = [literal(_name(target)) for target in targets]
             for pattern in general_patterns(names) if len(names) > 1 else ():
-                left = self._reached(section, pattern) - covered
-                if all([shardings.get(each) == sharding for each in left]):
+                reached = self._reached(section, pattern)
+                is_exact = all([shardings.get(each) == sharding for each in reached - covered])
+                if is_exact and self._fits(sharding, reached, shardings):
                     yield Line(section, pattern, sharding, _GENERAL)
                     break
             else:
                 covered.update(targets)
                 yield from (Line(section, own, sharding, _EXACT) for own in enumerated(names))
+
+    def _fits(self, sharding: str, reached: Set[Target], shardings: Mapping[Target, str]) -> bool:
+        """A line must fit every tensor that it matches, even one that an earlier line takes."""
+        if _FOR_ANY_RANK.fullmatch(sharding) or any([t.kind == "storage" for t in reached]):
+            return True
+        shapes = {target: self._graph.values[target.value].shape for target in reached}
+        sizes = {t: own if _STRIDE.search(sharding) else len(own) for t, own in shapes.items()}
+        return {*sizes.values()} <= {sizes[t] for t in reached if shardings[t] == sharding}
+
+    def _means_all(self, joined: Line, lines: Sequence[Line]) -> bool:
+        """Of nested modules that one pattern matches, only the outermost counts."""
+        if not joined.section.startswith("module"):
+            return True
+        each = [self._reached(line.section, line.pattern) for line in lines]
+        return self._reached(joined.section, joined.pattern) == frozenset().union(*each)
 
     def _targets(self, section: str, pattern: str) -> frozenset[Target]:
         return frozenset(self._selector.targets(Entry(section, pattern, (), "")))
@@ -96,9 +115,7 @@ class _Wanted:
     def __init__(self, graph: Graph, annotated: Mapping[Unit, Annotated]) -> None:
         self._graph = graph
         self.shardings: dict[Target, str] = {}
-        self.modules: dict[Target, str] = (
-            {}
-        )  # of those that an annotation of a module may stand for
+        self.modules: dict[Target, str] = {}  # of those that a module's line may stand for
         self.lone: set[Target] = set()  # those of them that may have a line to themselves
         self._plain_inputs: set[Target] = set()  # those that must make no data axis
         for unit, own in annotated.items():
