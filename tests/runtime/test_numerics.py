@@ -9,15 +9,16 @@ import torch.nn.functional as F  # noqa: E402
 
 from shardwise.plan import Layout  # noqa: E402
 from shardwise.torch import parallelize  # noqa: E402
+from tests.frontend.agreement import Function, assert_agrees  # noqa: E402
 from tests.runtime.ranks import on_ranks  # noqa: E402
 from tests.runtime.test_aten import Calling, results_and_gradients  # noqa: E402
 
 
 def gradients_that_are_zero(x, labels):
     ignored, flat = labels * 0 - 100, x.detach() * 0 + 0.1 + (x - x.detach())
-    weight = torch.arange(6.0)
+    weight = torch.arange(6, dtype=x.dtype)
     return [
-        F.binary_cross_entropy(torch.sigmoid(x + 30), torch.ones(4, 6)),
+        F.binary_cross_entropy(torch.sigmoid(x + 30), torch.ones_like(x)),
         *(flat.std(0), flat.std(1), torch.std_mean(flat)[0]),
         F.cross_entropy(x, ignored, label_smoothing=0.1),
         F.cross_entropy(x, ignored, weight, label_smoothing=0.1),
@@ -51,6 +52,17 @@ def check(function):
 @pytest.mark.parametrize("function", [gradients_that_are_zero, half_precision])
 def test_results_are_pytorchs(function):
     on_ranks(2, check, function)
+
+
+@pytest.mark.parametrize("sharding", [["a", None], [None, "a"]])
+def test_the_simulator_has_the_same_gradients_of_zero(sharding):
+    def function(x, labels):
+        zeros = x - x.detach()
+        return [*gradients_that_are_zero(x, labels), zeros.norm(dim=1), zeros.norm(3)]
+
+    args = [torch.randn(4, 6, dtype=torch.float64, requires_grad=True), torch.arange(4)]
+    on = Mesh(a=2), Layout(inputs={"args_0": sharding})
+    assert_agrees(Function(function), args, tolerance=1e-6, on=on)
 
 
 def check_noise():

@@ -96,7 +96,9 @@ class _Labels:
         return sum_at(self._shape, self._where, (self._weights * loss_grad)[self._held])
 
     def logits_grad(self, softmax: Array, loss_grad: Array) -> Array:
-        total = (self._weights * loss_grad).sum(self._axis, keepdims=True)
+        # The gradient of a mean of no labels is infinite, and an ignored label takes none of it.
+        shares = np.where(self._weights != 0, self._weights * loss_grad, 0)
+        total = shares.sum(self._axis, keepdims=True)
         return np.asarray(softmax * total - self.targets(loss_grad))
 
 

@@ -268,7 +268,7 @@ def p_norm_grad(
         return np.zeros_like(x)
     if math.isinf(porder):
         return signed * (abs(x) == norm)
-    return signed * (abs(x) / norm) ** (porder - 1)
+    return np.where((x != 0) & (norm != 0), signed * (abs(x) / norm) ** (porder - 1), 0)
 
 
 _POSITIONS = [

@@ -121,4 +121,6 @@ def where(condition: Array, x: Array, y: Array) -> Array:
 
 @reference("where_grad")
 def where_grad(condition: Array, x: Array, y: Array, out_grad: Array) -> tuple[Array, Array]:
-    return sum_to(out_grad * condition, x.shape), sum_to(out_grad * ~condition, y.shape)
+    # A product with the condition would turn an infinite gradient into NaN on the other side.
+    x_grad, y_grad = np.where(condition, out_grad, 0), np.where(condition, 0, out_grad)
+    return sum_to(x_grad, x.shape), sum_to(y_grad, y.shape)
