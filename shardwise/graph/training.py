@@ -228,9 +228,15 @@ class _Differentiation:
             if graph.loss in (None, graph.outputs[node.label])
         )
         if self._training.train and block.results and not seeded:
+            if not any([value.trainable for value in graph.values.values()]):
+                raise ShardingError(
+                    f"cannot plan training: {graph.name} has no trainable parameter; leave some "
+                    "unfrozen, or plan a forward pass"
+                )
+            roots = "the loss of {} depends" if graph.loss else "the outputs of {} depend"
             raise ShardingError(
-                f"cannot plan training: {graph.loss or 'the outputs'} of {graph.name} depend on "
-                "no trainable parameter through ops that have a gradient"
+                f"cannot plan training: {roots.format(graph.name)} on no trainable parameter "
+                "through ops that have a gradient"
             )
         return seeded
 

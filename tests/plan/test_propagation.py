@@ -281,5 +281,8 @@ def test_bad_requests():
         make_plan(mlp(), X, links={"y": Link()})
     graph = Graph()
     graph.output(graph.call("share_data", graph.parameter("w", (4,))))
-    with pytest.raises(ShardingError, match="no trainable parameter"):
+    with pytest.raises(ShardingError, match="depend on no trainable parameter"):
+        make_plan(graph, X, train=True)
+    graph.freeze("w")
+    with pytest.raises(ShardingError, match="has no trainable parameter; leave some unfrozen"):
         make_plan(graph, X, train=True)
