@@ -10,6 +10,7 @@ from shardwise.frontend import from_config, from_module, load_model  # noqa: E40
 from shardwise.frontend.huggingface import build_model  # noqa: E402
 from shardwise.frontend.huggingface.quantizing import quantized_weights  # noqa: E402
 from shardwise.plan import Layout, make_plan  # noqa: E402
+from shardwise.plan.report import text_report  # noqa: E402
 from tests.frontend.agreement import Function  # noqa: E402
 from tests.frontend.models import small_config  # noqa: E402
 from tests.plan.helpers import assert_runs_as_on_one_device  # noqa: E402
@@ -111,6 +112,7 @@ def test_the_bytes_and_the_warnings_are_in_the_plan_also_from_the_cache(tmp_path
     layers, vocabulary, norms = 2 * (2 * 32 * 32 + 2 * 16 * 32 + 3 * 32 * 64), 2 * 96 * 32, 5 * 32
     sharded = layers / 2 + layers / 8 * (2 + 1 / 2) + vocabulary * 2
     assert plan.memory.parameters == sharded / 2 + norms * 2
+    assert f"{layers + vocabulary + norms:,} parameters in bf16/u4;" in text_report(plan)
     assert {each.payload for each in plan.collectives} == {"activation"}
     assert [each.kind for each in plan.warnings] == ["quantization"]
     assert "dequantize" not in {node.op for node in again.nodes}

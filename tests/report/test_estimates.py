@@ -1,7 +1,8 @@
 """The report of an estimate, its comparisons, and its trace."""
 
 import json
-from itertools import groupby, pairwise, takewhile
+from html import unescape
+from itertools import groupby, pairwise
 from pathlib import Path
 
 import pytest
@@ -58,10 +59,19 @@ def test_it_leads_with_the_settings_the_figures_and_the_verdict(plan):
 def test_a_pipeline_is_not_shown_as_copies_that_exchange_nothing(plan):
     lines = plan(f"{USUAL} --mesh pp=2,dp=4 --batch 32 --html page.html")[1]
     axes = lines[lines.index("axis calls forward backward time latency, bandwidth") + 1 :]
-    assert [line.split()[0] for line in takewhile(bool, axes)] == ["dp"]
+    assert [line.split()[0] for line in axes if line.endswith("B/s")] == ["dp"]
     page = Path("page.html").read_text(encoding="utf-8")
     assert "only the stage that runs its layer holds it. 4 devices along dp hold the same" in page
     assert ">dp</td>" in page and ">pp</td>" not in page
+
+
+def test_it_says_that_gradients_are_not_reduced_for_each_micro_batch(plan):
+    line = f"{USUAL} --mesh dp=4 --batch 32 --micro-batch 1 --html page.html"
+    once = "A step has 8 micro-batches, but reduces the parameters' gradients once."
+    assert once in plan(line)[1]
+    assert once in unescape(Path("page.html").read_text(encoding="utf-8"))
+    for sharded in line + " --zero 2", line.replace("data-parallel", "fully-sharded"):
+        assert "A step has 8 micro-batches." in plan(sharded)[1]
 
 
 def test_a_verdict_within_the_error_says_so(plan):

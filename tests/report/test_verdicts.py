@@ -78,6 +78,18 @@ def test_a_7b_fine_tune_fits_in_bf16_alone_and_the_verdict_says_so(plan):
     assert "It does not fit in" in text
 
 
+def test_fp32_adapters_do_not_make_the_frozen_model_fp32(plan):
+    graph = Graph()
+    x, weight = graph.input("x", (4, 64), "bfloat16"), graph.parameter("w", (64, 32), "bfloat16")
+    graph.freeze(weight)
+    hidden = graph.call("cast", graph.call("matmul", x, weight), "float32")
+    graph.output(graph.call("matmul", hidden, graph.parameter("adapter", (32, 2))))
+    text = plan(graph, "--train --mesh dp=1 --device-memory 1GiB")
+    assert "2,112 parameters in bf16/f32, 64 trained;" in text
+    assert "Precision as stored, with the trained weights in f32," in text
+    assert "the frozen weights as they are stored" in text and "all in f32" not in text
+
+
 def test_a_forward_plan_counts_its_cache_or_says_that_it_has_none(plan):
     graph = decoder(4, 32, 2048, 64, 8)
     cache = 2 * 4 * 32 * 2048 * (8 // 2) * 128 * 2
@@ -116,6 +128,11 @@ def test_a_window_bounds_the_cache_and_an_encoder_has_none(plan):
     encoder = decoder(1, 1, 64, 2, 1, causal=False)
     assert "no causal or masked attention" in plan(encoder, "--mesh tp=1 --kv-cache 64", 2)
     assert "training keeps no" in plan(encoder, "--mesh tp=1 --kv-cache 64 --train", 2)
+
+
+def test_the_page_folds_the_last_layer_with_those_like_it():
+    page = html_report(make_plan(decoder(4, 1, 8, 2, 1), Mesh(tp=1), train=True))
+    assert re.findall(r">(layers\.[\d-]+)</span>", page) == ["layers.0", "layers.1-3"]
 
 
 def test_the_peak_has_the_optimizers_step():

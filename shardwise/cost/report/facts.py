@@ -74,6 +74,14 @@ def time_parts(estimate: Estimate) -> dict[str, float]:
     }
 
 
+def accumulation_text(estimate: Estimate, train: bool) -> str:
+    """What the collectives of one micro-batch do not show of a step."""
+    if (count := estimate.micro_batches) == 1:
+        return ""
+    once = ", but reduces the parameters' gradients once" * (train and (estimate.job.zero or 0) < 2)
+    return f"A step has {count:,} micro-batches{once}."
+
+
 def memory_parts(memory: StageMemory) -> dict[str, int]:
     """They add up to what is reserved."""
     fields = "parameters", "optimizer", "kv_cache", "gradients", "activations", "temporaries"

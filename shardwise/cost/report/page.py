@@ -38,6 +38,7 @@ def html_report(estimate: Estimate, plan: Plan, *, layout: str | None = None) ->
     own = {"Time": _time(estimate), "Memory": memory}
     devices = facts.devices_text(estimate)
     scope = "Those of one micro-batch through all the layers, before --zero and --recompute."
+    scope = f"{scope} {facts.accumulation_text(estimate, plan.train)}".strip()
     warnings, pipeline = facts.warnings_of(estimate), facts.pipeline_axis(estimate)
     return page(plan, devices, layout, lead, own, warnings, scope, pipeline)
 

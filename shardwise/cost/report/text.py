@@ -19,6 +19,8 @@ def text_report(estimate: Estimate, plan: Plan, *, layout: str | None = None) ->
     settings = facts.batch_text(estimate), facts.settings_text(estimate, plan.train)
     pipeline = facts.pipeline_axis(estimate)
     scope = " and micro-batch" + ", through all stages" * bool(pipeline)
+    traffic = list(text.traffic(plan, scope, pipeline))
+    accumulation = facts.accumulation_text(estimate, plan.train)
     return joined(
         [
             text.heading(plan, where, *settings),
@@ -27,7 +29,7 @@ def text_report(estimate: Estimate, plan: Plan, *, layout: str | None = None) ->
             _time(estimate),
             _memory(estimate),
             text.collectives(plan, " and micro-batch, before --zero and --recompute"),
-            text.traffic(plan, scope, pipeline),
+            [*traffic, *wrapped(accumulation, "  ", "  ")] if traffic else [],
             listed("Warnings", [*facts.warnings_of(estimate), *totals.warnings_of(plan)]),
         ]
     )

@@ -71,9 +71,10 @@ class Footprint:
         if not self.plan.train:
             return cache_text(self.tokens)
         again = recomputation_of(self.plan).replace("checkpoints", "the model's own")
-        return (
-            f"Precision {self._dtypes} with no master weights, recomputation {again}, trainer none"
-        )
+        precision = f"{self._dtypes} with no master weights"
+        if self._has_narrower_frozen:
+            precision = f"as stored, with the trained weights in {self._dtypes}"
+        return f"Precision {precision}, recomputation {again}, trainer none"
 
     @property
     def mixed(self) -> Mixed | None:
@@ -93,12 +94,7 @@ class Footprint:
         if not self.plan.train:
             return [f"{said}.", *self._without_cache(device_memory), _SLACK]
         if (mixed := self.mixed) is None:
-            return [
-                f"{said}.",
-                f"That is with all in {self._dtypes}. In mixed precision activations are smaller, "
-                f"and it needs the same {size_text(self.state)} before any.",
-                _SLACK,
-            ]
+            return [f"{said}.", self._already_wide, _SLACK]
         return [
             f"{said}, {'if' if self.peak <= device_memory else 'even if'} the optimizer's state "
             f"is in {self._dtypes} too.",
@@ -112,6 +108,26 @@ class Footprint:
     def _dtypes(self) -> str:
         specs = self._trained or [self.plan.specs[name] for name in self.plan.gradients]
         return "/".join(sorted({dtypes.short_name(spec.dtype) for spec in specs})) or "as given"
+
+    @property
+    def _has_narrower_frozen(self) -> bool:
+        """As under fp32 adapters, where the model still computes in its own dtype."""
+        values = self.plan.graph.values.values()
+        frozen = [v.dtype for v in values if v.role == "parameter" and not v.trainable]
+        least = min([dtypes.bits(spec.dtype) for spec in self._trained], default=0)
+        return any([dtypes.bits(dtype) < least for dtype in frozen])
+
+    @property
+    def _already_wide(self) -> str:
+        if self._has_narrower_frozen:
+            return (
+                f"That is with the trained weights and the optimizer's state in {self._dtypes}, as "
+                "in mixed precision, and the frozen weights as they are stored."
+            )
+        return (
+            f"That is with all in {self._dtypes}. In mixed precision activations are smaller, "
+            f"and it needs the same {size_text(self.state)} before any."
+        )
 
     def _without_cache(self, device_memory: int) -> list[str]:
         if self.tokens:

@@ -1,6 +1,6 @@
 """The page's list of layers, with their collectives and tensors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from shardwise.plan.plan import Plan
@@ -34,9 +34,7 @@ class LayerList:
 
     def markup(self) -> list[Markup]:
         """The layers, and then one picture for each distinct spec in them."""
-        layers = layers_of(
-            self._plan, lambda path: tuple(tensor[:2] for tensor in self._tensors.get(path, ()))
-        )
+        layers = layers_of(self._plan, self._contents)
         layers = [layer for layer in layers if layer.rows or layer.paths[0] in self._tensors]
         main = max(layers, key=lambda layer: (len(layer.paths), len(layer.rows)), default=None)
         listed = [self._layer(layer, layer is main) for layer in layers]
@@ -46,6 +44,11 @@ class LayerList:
             for spec, number in self._numbers.items()
         ]
         return [*listed, tag("svg.symbols", glyphs, aria_hidden="true"), *pictures]
+
+    def _contents(self, path: str) -> Hashable:
+        """Without sums of gradients, of which the last layer's output has fewer than others'."""
+        tensors = self._tensors.get(path, ())
+        return tuple(t[:2] for t in tensors if (t.group, t.origin) != ("backward", "made by add"))
 
     def _layer(self, layer: Layer, is_open: bool) -> Markup:
         tensors, rows = self._tensors.get(layer.paths[0], []), layer.rows

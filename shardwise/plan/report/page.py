@@ -72,7 +72,7 @@ def page(
         "header",
         tag("h1", plan.graph.name),
         tag("p", f"{step} on ", tag("code", str(plan.mesh)), f", {devices}", under),
-        tag("p.note", " \N{MIDDLE DOT} ".join(totals.model_facts(plan.graph))),
+        tag("p.note", " \N{MIDDLE DOT} ".join(totals.model_facts(plan.graph, plan.train))),
         (note := totals.routing_note(plan)) and tag("p.note", note),
         lead,
     )

@@ -112,7 +112,7 @@ def joined(sections: Sequence[Iterable[str]]) -> str:
 
 def heading(plan: Plan, where: str, *settings: str) -> Iterator[str]:
     yield f"{plan.graph.name}, {'training step' if plan.train else 'forward pass'} {where}"
-    yield "; ".join(totals.model_facts(plan.graph))
+    yield "; ".join(totals.model_facts(plan.graph, plan.train))
     yield from settings
     if note := totals.routing_note(plan):
         yield note

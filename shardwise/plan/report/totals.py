@@ -4,9 +4,10 @@ from collections.abc import Hashable
 from math import prod
 from typing import NamedTuple
 
-from shardwise.dtypes import short_name
+from shardwise.dtypes import bits, short_name
 from shardwise.graph.experts import idle_parameters
 from shardwise.graph.graph import Graph
+from shardwise.graph.nodes import Value
 from shardwise.plan.figures import PlanWarning
 from shardwise.plan.plan import Plan
 from shardwise.plan.report.folding import Row, grouped, merged, row_of, starred
@@ -114,16 +115,27 @@ def warnings_of(plan: Plan) -> list[str]:
     ]
 
 
-def model_facts(graph: Graph) -> list[str]:
-    values = graph.values.values()
-    count = sum(prod(value.shape) for value in values if value.role == "parameter")
+def model_facts(graph: Graph, train: bool) -> list[str]:
+    values, own = graph.values.values(), _without_scales(graph)
+    count = sum(prod(value.shape) for value in own)
+    trained = sum(prod(value.shape) for value in own if value.trainable)
     inputs = [f"{v.name} {short_name(v.dtype)}{list(v.shape)}" for v in values if v.role == "input"]
-    weights = "/".join(sorted({short_name(v.dtype) for v in values if v.role == "parameter"}))
+    weights = "/".join(sorted({short_name(v.dtype) for v in own}))
     more = [f"{len(inputs) - 4} more inputs"] if len(inputs) > 5 else inputs[4:]
     parameters = f"{count:,} parameters" + f" in {weights}" * bool(weights)
     if idle := idle_parameters(graph):
         parameters += f", {count - idle:,} active for a token"
+    if train and trained < count:
+        parameters += f", {trained:,} trained"
     return [parameters, *inputs[:4], *more]
+
+
+def _without_scales(graph: Graph) -> list[Value]:
+    """The model's own parameters, which quantizing it does not make more."""
+    parameters = [value for value in graph.values.values() if value.role == "parameter"]
+    quantized = [value.name for value in parameters if bits(value.dtype) <= 8]
+    scales = {name + suffix for name in quantized for suffix in ("_scale", "_zero_point")}
+    return [value for value in parameters if value.name not in scales]
 
 
 def routing_note(plan: Plan) -> str:
