@@ -188,6 +188,8 @@ def writes_at_indices(x, y, index, rows, mask):
     return [
         *(masked, spread, y.scatter(0, index, x[0, 1:]), y.scatter(0, index, 1.5)),
         *(y.scatter_add(0, index // 2, x[1, 1:]), y.index_put((rows // 2,), y[0], accumulate=True)),
+        x.index_put((x[..., 0] > 0,), x[0, 0]),
+        y.index_put((y[:, 0] > 0,), y[:1], accumulate=True),
         *(x.index_copy(1, rows, x[:, 1:]), y.index_add(0, rows // 2, y[1:], alpha=2)),
         *(y.index_fill(1, rows, 4.0), y.index_fill(0, rows, x[0, 0, 0])),
     ]

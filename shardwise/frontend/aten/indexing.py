@@ -90,10 +90,14 @@ def index_put(
     accumulate: bool = False,
 ) -> Tensor:
     [first, *others] = [(axis, index) for axis, index in enumerate(indices) if index]
-    if first[1].dtype == "bool" and not others and not accumulate and prod(values.shape) == 1:
-        axis, mask = first
-        mask = b.reshape(mask, mask.shape + (1,) * (x.ndim - axis - mask.ndim))
-        return masked_fill(b, x, mask, b.reshape(values, ()))
+    axis, mask = first
+    rest = x.ndim - axis - mask.ndim
+    extra = max(values.ndim - rest, 0)
+    # Where every masked position takes the same values, it does not matter how many there are.
+    if mask.dtype == "bool" and not others and prod(values.shape[:extra]) == 1:
+        values = b.cast(b.reshape(values, values.shape[extra:]))
+        mask = b.reshape(mask, mask.shape + (1,) * rest)
+        return masked_fill(b, x, mask, b.add(x, values) if accumulate else values)
     axes, coordinates = _broadcast_indices(b, indices)
     front, taken = list(range(len(axes))), coordinates[0].shape
     places = _places(axes, len(taken))
