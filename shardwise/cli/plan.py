@@ -39,7 +39,7 @@ from shardwise.frontend.loading import (
 )
 from shardwise.mesh import Mesh
 from shardwise.plan import Graph, Plan, Planner, TrainingGraph
-from shardwise.plan.plan_file import save_plan
+from shardwise.plan.plan_file import has_estimate, save_plan
 from shardwise.plan.report.destinations import check_destinations, path_for
 from shardwise.plan.report.text import printable
 from shardwise.plan.report.units import read_links
@@ -57,6 +57,11 @@ _REPORT_OPTIONS = (
     "json",
     "html",
     "save_graph",
+)
+_WITHOUT_ESTIMATE = (
+    "{} was saved with --device, and this is not its estimate: it is one micro-batch through all "
+    "layers, with no pipeline, ZeRO, recomputation or master weights. For the estimate, see the "
+    "file's key 'estimate', or plan the model again"
 )
 
 
@@ -187,6 +192,8 @@ def _report_saved(options: argparse.Namespace, memory: int | None) -> int:
             )
     prints_a_file = _check_outputs([options.json, options.html, options.save_graph], options)
     plan = Plan.load(options.model, registry=registry_of(options))
+    if has_estimate(options.model):
+        print(printable(_WITHOUT_ESTIMATE.format(options.model)), file=sys.stderr)
     case = Case(plan, None, None, memory, options.kv_cache)
     text = answer([case], options.why)
     _save_graph(plan.graph, options.save_graph)

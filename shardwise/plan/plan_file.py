@@ -98,6 +98,11 @@ def _step_document(step: PlanStep, text: Callable[[TensorSpec], str]) -> dict[st
     return fields
 
 
+def has_estimate(path: FilePath) -> bool:
+    with reading(path, "plan", _VERSION) as document:
+        return "estimate" in document
+
+
 def load_plan(path: FilePath, registry: RegistryLike | None) -> dict[str, Any]:
     """The fields of the plan."""
     with reading(path, "plan", _VERSION) as document:

@@ -74,6 +74,13 @@ def test_it_says_that_gradients_are_not_reduced_for_each_micro_batch(plan):
         assert "A step has 8 micro-batches." in plan(sharded)[1]
 
 
+def test_a_saved_plan_is_not_passed_off_as_its_estimate(plan):
+    plan(f"{USUAL} --mesh pp=2,dp=4 --json estimated.json")
+    plan("graph.json --train --mesh dp=4 --json plain.json")
+    assert "this is not its estimate" in plan("estimated.json --device-memory 80GiB")[2]
+    assert plan("plain.json --device-memory 80GiB")[2] == ""
+
+
 def test_a_verdict_within_the_error_says_so(plan):
     plan(f"{USUAL} --mesh dp=4 --json p.json")
     reserved = saved("p.json")["estimate"]["reserved_bytes"]
