@@ -9,6 +9,7 @@ from shardwise.cli.arguments import count, path
 from shardwise.cost import Cluster, Device, Job, Trainer
 from shardwise.cost.job import PRECISIONS, RECOMPUTATIONS, TRAINING_PRECISION, ZERO_STAGES
 from shardwise.cost.settings_file import shipped_name
+from shardwise.emit.emitting import target_of
 from shardwise.errors import ShardingError
 from shardwise.frontend import SymbolicModel, load_model
 from shardwise.frontend.huggingface.quantizing import is_storage_type
@@ -106,7 +107,7 @@ def add_node_options(group: argparse._ArgumentGroup) -> None:
 
 
 def add_job_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("training, with --device").add_argument
+    add = parser.add_argument_group("training, with --device or --emit").add_argument
     add("--micro-batch", type=count, metavar="N", help="examples that a device takes at once")
     add("--precision", help=f"one of {', '.join(PRECISIONS)} (default: {TRAINING_PRECISION})")
     add("--zero", type=int, choices=ZERO_STAGES, help="the ZeRO stage; 3 is FSDP")
@@ -119,7 +120,8 @@ def add_job_options(parser: argparse.ArgumentParser) -> None:
         "--trainer",
         type=path,
         metavar="NAME",
-        help=f"a trainer file, or one of {', '.join(Trainer.shipped())} (default: pytorch)",
+        help=f"a trainer file, or one of {', '.join(Trainer.shipped())} (default: pytorch, "
+        "or that of --emit)",
     )
 
 
@@ -135,8 +137,9 @@ def cluster_of(options: argparse.Namespace, meshes: list[Mesh]) -> Cluster | Non
     """None without --device."""
     memory = memory_of(options)
     if options.device is None:
+        emitted = JOB_OPTIONS if getattr(options, "emit", None) else ()
         for name in _NEED_A_DEVICE:
-            if getattr(options, name, None) is not None:
+            if getattr(options, name, None) is not None and name not in emitted:
                 raise ShardingError(
                     f"--{name.replace('_', '-')} needs a device; add --device with a file, or "
                     f"with one of {', '.join(Device.shipped())}"
@@ -158,7 +161,8 @@ def job_of(options: argparse.Namespace) -> Job:
 
 
 def trainer_of(options: argparse.Namespace) -> Trainer:
-    return Trainer.load(options.trainer or "pytorch")
+    target = getattr(options, "emit", None)
+    return Trainer.load(options.trainer or (target_of(target).trainer if target else "pytorch"))
 
 
 def model_to_estimate(

@@ -16,6 +16,7 @@ from shardwise.cli.cost_options import (
     model_to_estimate,
     trainer_of,
 )
+from shardwise.cli.emitting import add_emit_option, saved_job, show_emitted
 from shardwise.cli.model_options import (
     add_model_options,
     add_tuning_options,
@@ -27,6 +28,7 @@ from shardwise.cli.plan_output import Case, answer
 from shardwise.cli.progress import progress
 from shardwise.cost import Device, Estimator
 from shardwise.cost.report import chrome_trace
+from shardwise.emit import emit
 from shardwise.errors import ShardingError
 from shardwise.files import STANDARD_OUTPUT, FilePath, show, write_atomically
 from shardwise.frontend.loading import (
@@ -54,6 +56,7 @@ _REPORT_OPTIONS = (
     "device_memory",
     "kv_cache",
     "why",
+    "emit",
     "json",
     "html",
     "save_graph",
@@ -73,7 +76,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_step_options(parser)
     add_cluster_options(parser)
     add_job_options(parser)
-    add = parser.add_argument_group("output").add_argument
+    add_emit_option(output := parser.add_argument_group("output"))
+    add = output.add_argument
     add(
         "--why",
         action="append",
@@ -98,16 +102,18 @@ def run(options: argparse.Namespace) -> int:
     memory = memory_of(options)
     _check_combination(options)
     outputs = options.json, options.html, options.trace
-    if not meshes and (not options.save_graph or any(outputs) or options.why):
+    if not meshes and (not options.save_graph or any(outputs) or options.why or options.emit):
         if os.path.isfile(options.model) and model_kind(options.model) == "plan":
             return _report_saved(options, memory)
         raise ShardingError("give a mesh, as in --mesh dp=2,tp=4")
     links = read_links(options.latency, options.bandwidth, meshes)
-    if cluster := cluster_of(options, meshes):
-        job, trainer = job_of(options), trainer_of(options)
+    cluster, job = cluster_of(options, meshes), job_of(options)
+    trainer = trainer_of(options) if cluster else None
     names = layout_names_of(options)
     layouts = {name: load_layout(name) for name in names if name != HF_LAYOUT}
     pairs = list(product(names, meshes))
+    if options.emit and len(pairs) > 1:
+        raise ShardingError("--emit takes one plan; give one --mesh and one --layout")
     files = [
         [path and path_for(path, mesh, meshes, name, names) for path in outputs]
         for name, mesh in pairs
@@ -146,10 +152,13 @@ def run(options: argparse.Namespace) -> int:
             with progress(f"planning on {mesh}"):
                 plan = planner.plan(mesh, layouts[name], links=links[meshes.index(mesh)])
             cases.append(Case(plan, name, None, memory, options.kv_cache))
-    text = answer(cases, options.why)
+    emitted = options.emit and emit(options.emit, cases[0].plan, cases[0].estimate or job)
+    text = "" if emitted else answer(cases, options.why)
     for case, paths in zip(cases, files):
         _save(case, *paths)
-    if not prints_a_file:
+    if emitted:
+        show_emitted(emitted)
+    elif not prints_a_file:
         show(text)
     return 0
 
@@ -195,10 +204,13 @@ def _report_saved(options: argparse.Namespace, memory: int | None) -> int:
     if has_estimate(options.model):
         print(printable(_WITHOUT_ESTIMATE.format(options.model)), file=sys.stderr)
     case = Case(plan, None, None, memory, options.kv_cache)
-    text = answer([case], options.why)
+    emitted = options.emit and emit(options.emit, plan, saved_job(options.model))
+    text = "" if emitted else answer([case], options.why)
     _save_graph(plan.graph, options.save_graph)
     _save(case, options.json, options.html)
-    if not prints_a_file:
+    if emitted:
+        show_emitted(emitted)
+    elif not prints_a_file:
         show(text)
     return 0
 
@@ -228,10 +240,10 @@ def _save(case: Case, json: str | None, html: str | None, trace: str | None = No
 def _check_outputs(files: list[str | None], options: argparse.Namespace) -> bool:
     """Whether one of the files is standard output, and so takes the report's place."""
     printed = files.count(STANDARD_STREAM)
-    if printed + bool(options.why) > 1:
+    if printed + bool(options.why) + bool(options.emit) > 1:
         raise ShardingError(
-            "'-' is standard output, which takes one thing: one file of one plan, or --why; "
-            "give the others a file's name"
+            "'-' is standard output, which takes one thing: one file of one plan, or --why, or "
+            "--emit; give the others a file's name"
         )
     written = [name for name in files if name != STANDARD_STREAM]
     check_destinations(written, [options.model, *options.layout])

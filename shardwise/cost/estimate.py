@@ -81,6 +81,7 @@ class Estimate:
     _events: Callable[[], list[Event]] = field(compare=False)
     _live: Callable[[int], list[LiveTensor]] = field(compare=False)
     _rates: Callable[[], Rates] = field(compare=False)
+    _chunks: Callable[[], list[int]] = field(compare=False)
 
     @property
     def compute_seconds(self) -> float:
@@ -120,6 +121,10 @@ class Estimate:
     def events(self) -> list[Event]:
         """The timeline of every stage and stream, layer by layer."""
         return self._events()
+
+    def chunk_layers(self) -> list[int]:
+        """How many layers each chunk of the pipeline has, in the model's order."""
+        return self._chunks()
 
     def live_tensors(self, stage: int | None = None) -> list[LiveTensor]:
         """What a stage holds at its peak, largest first. None asks for the fullest stage."""

@@ -184,6 +184,7 @@ class Estimator:
             timeline.events,
             live_tensors,
             rates,
+            lambda: [len({profile.names[at] for at in chunk} - {""}) for chunk in chunks],
         )
         if job.kv_cache is None:
             return estimate

@@ -33,7 +33,7 @@ from shardwise.spec import TensorSpec
 
 __all__: list[str] = []
 
-_VERSION = 1
+VERSION = 1
 _NAME_MAPS = ("outputs", "updates", "seeds", "gradients")
 _PAYLOADS = ("activation", "parameter", "activation_gradient", "parameter_gradient", "routing")
 
@@ -78,7 +78,7 @@ def save_plan(plan: PlanContents, path: FilePath, **more: Any) -> None:
         "steps": [_step_document(step, text) for step in plan.steps],
         "graph": plan.graph._document(),
     }
-    write_document(path, "plan", _VERSION, body)
+    write_document(path, "plan", VERSION, body)
 
 
 def _step_document(step: PlanStep, text: Callable[[TensorSpec], str]) -> dict[str, Any]:
@@ -105,7 +105,7 @@ def has_estimate(path: FilePath) -> bool:
 
 def load_plan(path: FilePath, registry: RegistryLike | None) -> dict[str, Any]:
     """The fields of the plan."""
-    with reading(path, "plan", _VERSION) as document:
+    with reading(path, "plan", VERSION) as document:
         graph = Graph._from_document(document["graph"], registry)
         axes = sorted(document["mesh"], key=document["mesh_order"].index)
         mesh = Mesh({axis: document["mesh"][axis] for axis in axes}, document["device_ids"])

@@ -21,6 +21,7 @@ LAYERS = [
     "graph compat exchange",
     "plan targets",
     "frontend sim cost",
+    "emit",
     "verify torch search",
     "cli",
     "__main__",

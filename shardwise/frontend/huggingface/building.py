@@ -218,6 +218,12 @@ def _signal_shape(model: Any, seq: int | None) -> tuple[int, ...]:
     )
 
 
+def config_data(model: Any) -> dict[str, Any]:
+    """The config with its defaults, as JSON holds it. It leaves out paths and lists of labels."""
+    data = json.loads(json.dumps(model.config.to_dict(), default=str, skipkeys=True))
+    return {k: v for k, v in data.items() if k[:1] != "_" and k not in ("id2label", "label2id")}
+
+
 def tensor_parallel_plan(model: Any) -> dict[str, str]:
     """The model's own style for each pattern of modules. Empty if it has no plan."""
     if not getattr(text_config(model.config), "base_model_tp_plan", None):

@@ -154,6 +154,7 @@ class SymbolicModel:
         except ShardingError as error:
             raise ShardingError(f"{error}{advice(example.model.config, error)}") from error
         graph.metadata["tp_plan"] = building.tensor_parallel_plan(example.model)
+        graph.metadata["config"] = building.config_data(example.model)
         if ep_plan := building.expert_parallel_plan(example.model):
             graph.metadata["ep_plan"] = ep_plan
         if noted := [*self._left_out, *[["quantization", message] for message in warned]]:

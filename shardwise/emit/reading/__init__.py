@@ -1,0 +1,1 @@
+"""Reads from a plan's specs how it uses its mesh."""
