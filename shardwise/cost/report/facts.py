@@ -8,7 +8,8 @@ from shardwise.plan.report.peak import Group, groups_of
 from shardwise.plan.report.totals import counted
 from shardwise.plan.units import size_text, three_digits
 
-MEMORY_ERROR = 0.10  # a verdict within this share of the limit is in doubt
+# Most published runs are predicted within this share, in time and in memory: see docs/costs.md.
+USUAL_ERROR = 0.10
 
 SLACK = "allocator's slack"
 _GROUPS = {"kv_cache": KV_CACHE}
@@ -59,11 +60,14 @@ def verdict(estimate: Estimate, train: bool) -> str:
 
 def is_close(estimate: Estimate) -> bool:
     margin = abs(estimate.cluster.device.memory - estimate.reserved_bytes)
-    return margin < MEMORY_ERROR * estimate.reserved_bytes
+    return margin < USUAL_ERROR * estimate.reserved_bytes
 
 
 def error_text(train: bool) -> str:
-    return f"These are estimates for {'training' if train else 'inference'}, not measurements."
+    usual = f"These are estimates: expect an error of up to about {USUAL_ERROR:.0%}"
+    if train:
+        return f"{usual} in time and memory, and at times more."
+    return f"{usual} in training, and more here, as no measured run checks a forward pass."
 
 
 def time_parts(estimate: Estimate) -> dict[str, float]:
