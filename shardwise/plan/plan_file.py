@@ -99,7 +99,7 @@ def _step_document(step: PlanStep, text: Callable[[TensorSpec], str]) -> dict[st
 
 
 def has_estimate(path: FilePath) -> bool:
-    with reading(path, "plan", _VERSION) as document:
+    with reading(path, "plan", VERSION) as document:
         return "estimate" in document
 
 
