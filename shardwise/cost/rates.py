@@ -32,6 +32,14 @@ class Kernel(NamedTuple):
     by_operand: dict[tuple[Call, int], float]  # the part of `by_bytes` that each value takes
 
 
+class Saved(NamedTuple):
+    """A tensor that the backward phase finds in memory."""
+
+    bytes: float  # in all the layers that it stands for
+    readers: list[tuple[Call, int]]  # each with the value that it takes it for, or -1
+    is_made_here: bool  # in its readers' own layer
+
+
 class Rates:
     def __init__(
         self,
@@ -67,6 +75,22 @@ class Rates:
                         operands = _by_operand(task, part.buffers, count * per_byte)
                         yield Kernel(task.calls, at >= len(part.forward.tasks), *times, operands)
 
+    def saved(self) -> Iterator[Saved]:
+        for part, count in Counter(self._profile.parts).items():
+            made, again = (
+                {at for task in phase.tasks for at in task.writes}
+                for phase in (part.forward, part.backward)
+            )
+            readers: dict[int, list[tuple[Call, int]]] = {}
+            for task in [each for each in part.backward.tasks if each.calls]:
+                owners = _owners(task, part.buffers)
+                for at in task.reads:
+                    if part.buffers[at].role == "activation" and at not in again:
+                        owner = owners.get(part.buffers[at].name, (task.calls[0], -1))
+                        readers.setdefault(at, []).append(owner)
+            for at, own in readers.items():
+                yield Saved(count * part.buffers[at].bytes, own, at in made)
+
     def collective(self, step: Step, inside: Kind = "collective") -> float:
         """The seconds that compute does not hide."""
         exchange = exchange_of(step, inside, self.data_axes, self._itemsizes)
@@ -96,10 +120,14 @@ class Rates:
 
 
 def _by_operand(task: Task, buffers: list[Buffer], rate: float) -> dict[tuple[Call, int], float]:
-    """Casts and recomputation make new buffers, but keep their names."""
-    owners = {buffers[at].name: (call, value) for call in task.calls for at, value in call.operands}
+    owners = _owners(task, buffers)
     found: dict[tuple[Call, int], float] = {}
     for at, size in *task.reads.items(), *task.writes.items():
         if owner := owners.get(buffers[at].name):
             found[owner] = found.get(owner, 0.0) + size * rate
     return found
+
+
+def _owners(task: Task, buffers: list[Buffer]) -> dict[str, tuple[Call, int]]:
+    """By name, since casts and recomputation make new buffers but keep their names."""
+    return {buffers[at].name: (call, value) for call in task.calls for at, value in call.operands}

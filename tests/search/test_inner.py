@@ -87,7 +87,7 @@ def test_it_trades_time_for_memory():
     free = find_layout(estimator, H100, TP).estimate
     least = find_layout(estimator, H100, TP, memory=1)
     assert not least.fits and least.estimate.reserved_bytes < 0.9 * free.reserved_bytes
-    cap = (least.estimate.reserved_bytes + 3 * free.reserved_bytes) / 4
+    cap = (least.estimate.reserved_bytes + free.reserved_bytes) / 2
     capped = find_layout(estimator, H100, TP, memory=cap)
     assert capped.fits and capped.estimate.reserved_bytes <= cap
     assert free.step_seconds < capped.estimate.step_seconds <= least.estimate.step_seconds

@@ -9,19 +9,20 @@ from shardwise.graph.runs import paired
 from shardwise.plan import Layout
 from shardwise.plan.propagate.propagation import Propagation
 from shardwise.plan.schedule.backward import BackwardPhase
+from shardwise.search.inner.memory import Held, held_by, kept_in
 from shardwise.search.inner.network import Network, Vertex
 from shardwise.search.inner.options import Choice, Option, Options
 from shardwise.search.inner.pins import pinned
 from shardwise.search.inner.prices import Prices
 from shardwise.search.inner.problem import FoundLayout, Problem
-from shardwise.search.inner.program import Cap, Held, Picked, held_by, pick, seconds_of
+from shardwise.search.inner.program import Cap, Picked, pick, seconds_of
 from shardwise.search.inner.writing import Writer
 
 __all__: list[str] = []
 
 _FEW_CALLS = 8  # up to so many, every stress is tried, and two mesh axes are solved at once
 _MOST_PASSES = 3  # over the mesh axes
-_MOST_FITTINGS = 5
+_MOST_FITTINGS = 6
 _MARGIN = 0.01  # of the cap, added each further time that a result does not fit after all
 _LEEWAY = 1.06  # times the cap, in one last try
 _MISPRICED = 1.03  # a step this much longer than the program thought is bound by something else
@@ -41,6 +42,7 @@ class Descent:
         longest_last = sorted(solved, key=lambda run: len(run.instances))
         self._planned = self._options.planned(dict([run.data for run in longest_last]))
         self._prices = Prices(network, self._planned, chooser, self._start, rates)
+        self._kept = kept_in(network, self._planned, rates)
         optional = [axis for axis in mesh.names if axis in partial._optional_axes]
         self._writer = Writer(planner.training.graph, planner._coverages.selector, optional)
         axes = [
@@ -74,10 +76,11 @@ class Descent:
                     yield from (each for _, each in self._fitted(choice, last.estimate))
 
     def _fitted(self, choice: Choice, estimate: Estimate) -> Iterator[tuple[Choice, FoundLayout]]:
-        """The program's bytes are scaled to the last estimate's, until the two agree."""
+        """First with no cap. Then the program's bytes are scaled to the last estimate's."""
         failures = 0
         for attempt in range(_MOST_FITTINGS):
-            cap = self._cap(choice, estimate, 1 - _MARGIN * max(failures - 1, 0))
+            share = 1 - _MARGIN * max(failures - 2, 0)
+            cap = self._cap(choice, estimate, share) if attempt else None
             better, gap, is_tight = self._descend(choice, cap)
             if better is None:
                 return
@@ -95,15 +98,15 @@ class Descent:
 
     def _cap(self, choice: Choice, estimate: Estimate, share: float) -> Cap:
         memory = max([stage.memory for stage in estimate.stages], key=lambda own: own.reserved)
-        held, fixed = held_by(self._network, choice), estimate.trainer.workspace
+        held, fixed = held_by(self._network, self._kept, choice), estimate.trainer.workspace
         state = memory.parameters + memory.gradients + memory.optimizer
         rest = max(memory.reserved - state - fixed, 0)
         if not (memory.activations and held.saved):
             state, rest = state + rest, 0
         weights = Held(state / max(held.parameters, 1), rest / max(held.saved, 1))
-        return Cap(weights, max(self._problem.memory * share - fixed, 1))
+        return Cap(self._kept, weights, max(self._problem.memory * share - fixed, 1))
 
-    def _descend(self, choice: Choice, cap: Cap) -> Picked:
+    def _descend(self, choice: Choice, cap: Cap | None) -> Picked:
         """Solves for one group of mesh axes after another, until none has anything to change."""
         groups, deadline = self._groups, self._problem.deadline
         best, gaps, settled = Picked(None), {}, 0

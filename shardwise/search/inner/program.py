@@ -3,7 +3,7 @@
     x[v, o]       vertex v takes option o                    one per vertex     `_choose`
     t[e, a, b]    edge e leaves as side a, and arrives as b  sums to each x     `_join`
     z[w, move]    wire w is moved so, for any of its readers at least each t    `_share`
-    k[w, layout]  wire w is saved so, for any backward op    at least each x    `_save`
+    k[s, share]   so much of s is saved, for any backward op at least each x    `_save`
 
 It minimizes the seconds of the x and the z, with the bytes of parameters and of the k under a cap.
 """
@@ -11,11 +11,12 @@ It minimizes the seconds of the x and the z, with the bytes of parameters and of
 import time
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from math import inf
 from typing import NamedTuple, TypeVar
 
-from shardwise.plan.shardings import Sharding
 from shardwise.search.inner.highs import IntegerProgram
+from shardwise.search.inner.memory import Held, Kept
 from shardwise.search.inner.network import End, Network, Vertex, Wire
 from shardwise.search.inner.options import Choice, Option, Side
 from shardwise.search.inner.prices import Move, Prices
@@ -31,14 +32,8 @@ Key = TypeVar("Key", bound=Hashable)
 Item = TypeVar("Item")
 
 
-class Held(NamedTuple):
-    """Bytes on a device, or what each of them weighs against the cap."""
-
-    parameters: float
-    saved: float
-
-
 class Cap(NamedTuple):
+    kept: Sequence[Kept]
     weights: Held
     bytes: float
 
@@ -60,31 +55,18 @@ def seconds_of(network: Network, choice: Choice, prices: Prices) -> float:
     return total
 
 
-def held_by(network: Network, choice: Choice) -> Held:
-    parameters = saved = 0
-    for wire in network.wires:
-        made = choice[wire.maker.vertex].outputs[wire.maker.at]
-        sides = [made, *[choice[vertex].inputs[at] for vertex, at in wire.readers]]
-        if wire.role == "parameter":
-            parameters += wire.copies * (made.value.bytes if made.value else 0)
-        else:
-            layouts = {side.value for side in sides if side.is_saved}
-            saved += wire.copies * sum([layout.bytes for layout in layouts if layout])
-    return Held(parameters, saved)
-
-
 def pick(
     network: Network,
     options: Mapping[Vertex, Sequence[Option]],
     current: Choice,
     prices: Prices,
-    cap: Cap,
+    cap: Cap | None,
     deadline: float,
 ) -> Picked:
     """If no choice is under the cap, one that exceeds it the least."""
     unit = seconds_of(network, current, prices) / _SCALE or 1.0
     builder = _Builder(network, options, prices, unit)
-    sizes = builder.cap(*cap)
+    sizes = builder.cap(*cap) if cap else {}
     unchanged = {taken[0] for taken in builder.taken.values()}
     values, gap, relaxed = builder.program.solve(deadline - time.monotonic(), unchanged)
     if values is None:
@@ -112,12 +94,12 @@ class _Builder:
                 made = self._sides(wire.maker, is_maker=True)
                 self._share(wire, [self._join(wire, made, end) for end in wire.readers])
 
-    def cap(self, weights: Held, most: float) -> dict[int, float]:
+    def cap(self, kept: Sequence[Kept], weights: Held, most: float) -> dict[int, float]:
+        parameters = [self._store(wire) for wire in self._network.wires if wire.role == "parameter"]
         sizes: dict[int, float] = defaultdict(float)
-        for wire in self._network.wires:
-            weight = weights.parameters if wire.role == "parameter" else weights.saved
-            for variable, layout in self._save(wire):
-                sizes[variable] += weight * wire.copies * layout.bytes / most
+        for weight, tensors in zip(weights, (parameters, map(self._save, kept))):
+            for variable, size in chain.from_iterable(tensors):
+                sizes[variable] += weight * size / most
         room = sum(sizes.values())  # more than any choice holds
         if room > 1:
             excess = self.program.variable(_SCALE * _EXCESS * room)
@@ -175,22 +157,17 @@ class _Builder:
                 for variable in self._any_of(needs):
                     program.costs[variable] += cost
 
-    def _save(self, wire: Wire) -> Iterator[tuple[int, Sharding]]:
-        ends = [self._sides(wire.maker, is_maker=True)]
-        is_parameter = wire.role == "parameter"
-        ends += [] if is_parameter else map(self._sides, wire.readers)
-        needs = [
-            _grouped(
-                (side.value, variable)
-                for side, taken in sides.items()
-                for variable in taken
-                if side.is_saved or is_parameter
-            )
-            for sides in ends
-        ]
-        for layout, own in _grouped(item for each in needs for item in each.items()).items():
-            if layout is not None:
-                yield from ((variable, layout) for variable in self._any_of(own))
+    def _store(self, wire: Wire) -> Iterator[tuple[int, float]]:
+        for side, taken in self._sides(wire.maker, is_maker=True).items():
+            yield from ((each, wire.copies * side.value.bytes) for each in taken if side.value)
+
+    def _save(self, kept: Kept) -> Iterator[tuple[int, float]]:
+        needs: list[tuple[float, list[int]]] = []
+        for end in kept.readers:
+            shares = [kept.share(end, option) for option in self._options[end.vertex]]
+            needs += _grouped(zip(shares, self.taken[end.vertex])).items()
+        for share, own in _grouped(needs).items():
+            yield from ((variable, share * kept.bytes) for variable in self._any_of(own))
 
     def _any_of(self, groups: Sequence[list[int]]) -> list[int]:
         """Variables whose sum is 1 if that of any group is."""
