@@ -1,14 +1,15 @@
 """Every candidate of a search, estimated with no pruning. Nothing here needs PyTorch."""
 
+from dataclasses import replace
+from functools import partial
 from itertools import product
+from math import prod
 
-from shardwise import Mesh
-from shardwise.cost import Job
+from shardwise import Mesh, ShardingError
+from shardwise.cost.division import divisors
+from shardwise.cost.job import RECOMPUTATIONS
+from shardwise.cost.profile.profiler import batch_axes, data_axes, named_axes
 from shardwise.plan import Graph, Layout
-
-_TENSOR_LAYOUTS = [Layout.load(name) for name in ("tensor-parallel", "sequence-parallel")]
-_DATA_LAYOUTS = [Layout.load("data-parallel")]
-_RECOMPUTATIONS = "none", "selective", "full"
 
 
 class Transformer:
@@ -42,26 +43,31 @@ class Transformer:
         return graph
 
 
-def enumerated(estimator, cluster, devices, batch, seq, layers, trainer, zeros):
-    """The estimates of all meshes of pp, dp and tp, with each layout and all settings."""
-    for pp, tp in product(_divisors(devices), repeat=2):
-        dp, rest = divmod(devices, pp * tp)
-        if rest or batch % dp or layers % pp:
+def enumerated(estimator, cluster, devices, job, trainer=None, layouts=None, zeros=(0, 1, 2, 3)):
+    """The estimates of each shipped layout, on all meshes of its axes and pp, with all settings."""
+    for layout in map(Layout.load, layouts or Layout.shipped()):
+        named = {"pp", *named_axes(layout)}
+        axes = [axis for axis in ("pp", "dp", "fsdp", "ep", "cp", "tp") if axis in named]
+        for sizes in product(divisors(devices), repeat=len(axes)):
+            if prod(sizes) == devices:
+                mesh = Mesh(dict(zip(axes, sizes)))
+                estimate = partial(estimator.estimate, cluster, mesh, layout, trainer=trainer)
+                yield from _with_all_settings(estimate, mesh, layout, job, zeros)
+
+
+def _with_all_settings(estimate, mesh, layout, job, zeros):
+    pp, replicas = mesh.axes["pp"], prod(mesh.axes[axis] for axis in batch_axes(layout))
+    groups = divisors(prod(mesh.axes[axis] for axis in data_axes(layout)))[1:-1]
+    shares = [(zero, None) for zero in zeros] + [(zeros[-1], group) for group in groups]
+    for size, (zero, group), recompute in product(
+        divisors(job.batch // replicas), shares, RECOMPUTATIONS
+    ):
+        own = replace(job, micro_batch=size, zero=zero, shard_group=group, recompute=recompute)
+        try:
+            plain = estimate(own)
+        except ShardingError:
             continue
-        mesh = Mesh(pp=pp, dp=dp, tp=tp)
-        groups = [(zeros[-1], size) for size in _divisors(dp)[1:-1]]
-        for layout, size, (zero, group), recompute, chunks in product(
-            _TENSOR_LAYOUTS if tp > 1 else _DATA_LAYOUTS,
-            _divisors(batch // dp),
-            [(zero, None) for zero in (zeros if dp > 1 else zeros[:1])] + groups,
-            _RECOMPUTATIONS,
-            _divisors(layers // pp) if pp > 1 else [1],
-        ):
-            settings = {"zero": zero, "recompute": recompute, "virtual_stages": chunks}
-            job = Job(batch=batch, seq=seq, micro_batch=size, shard_group=group, **settings)
-            if chunks == 1 or batch // dp // size % pp == 0:  # as interleaving requires
-                yield estimator.estimate(cluster, mesh, layout, job, trainer)
-
-
-def _divisors(number):
-    return [each for each in range(1, number + 1) if number % each == 0]
+        yield plain
+        layers, rest = divmod(sum(stage.layers for stage in plain.stages), pp)
+        if pp > 1 and not rest and plain.micro_batches % pp == 0:  # as interleaving requires
+            yield from (estimate(replace(own, virtual_stages=n)) for n in divisors(layers)[1:])

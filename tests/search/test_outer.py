@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.enumeration import Transformer, enumerated
 from shardwise import Mesh, ShardingError
-from shardwise.cost import Cluster, Device, Estimator, Trainer
+from shardwise.cost import Cluster, Device, Estimator, Job, Trainer
 from shardwise.plan import Layout
 from shardwise.search import search
 
@@ -24,7 +24,8 @@ def estimator():
 
 @pytest.fixture(scope="module")
 def everything(estimator):
-    return list(enumerated(estimator, cluster(), 4, 8, 128, 4, MEGATRON, (0, 1)))
+    layouts = "data-parallel", "tensor-parallel", "sequence-parallel"
+    return list(enumerated(estimator, cluster(), 4, Job(**JOB), MEGATRON, layouts, (0, 1)))
 
 
 @pytest.mark.parametrize("share", [1, 0.5, 0.2, 0.05, 0])
