@@ -37,7 +37,9 @@ class PlanArguments:
             *[("recompute", job.recompute)] * options.train,
             *[("virtual_stages", job.virtual_stages)] * (job.virtual_stages > 1),
         ]
-        given = vars(options)
+        given = vars(options).copy()
+        if options.emit and not options.trainer:  # which brings its own
+            given["trainer"] = candidate.estimate.trainer.name
         named += [(name, given[name]) for name, usual in _PASSED_ON.items() if given[name] != usual]
         named += [("freeze", each) for each in options.freeze]
         named += [("import", each) for each in options.imports]

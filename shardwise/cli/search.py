@@ -11,11 +11,13 @@ from math import lcm
 
 from shardwise.cli.arguments import STANDARD_STREAM
 from shardwise.cli.cost_options import JOB_OPTIONS, cluster_of, job_of, model_to_estimate
+from shardwise.cli.emitting import show_emitted
 from shardwise.cli.model_options import meshes_of, registry_of
 from shardwise.cli.plan_arguments import PlanArguments
 from shardwise.cli.progress import progress
 from shardwise.cli.search_options import add_arguments
 from shardwise.cost import Cluster, Device, Estimator, Trainer
+from shardwise.emit import Emitted, emit
 from shardwise.errors import ShardingError
 from shardwise.files import STANDARD_OUTPUT, FilePath, show, write_atomically
 from shardwise.frontend.loading import HF_LAYOUT, layout_for
@@ -28,6 +30,7 @@ from shardwise.search import Candidate, SearchResult, html_report, search, text_
 from shardwise.search.outer.search import checked_devices
 from shardwise.search.outer.space import USUAL_AXES, first_graph
 from shardwise.search.report.document import save_results
+from shardwise.search.report.facts import fastest_first
 from shardwise.search.report.text import commands_text, recommended
 
 __all__ = ["add_arguments", "run"]
@@ -53,11 +56,17 @@ def run(options: argparse.Namespace) -> int:
     for name in {*options.layout} - {HF_LAYOUT}:
         Layout.load(name)
     files = [name for name in (options.json, options.html) if name not in (None, STANDARD_STREAM)]
-    if options.json == options.html == STANDARD_STREAM:
-        raise ShardingError("'-' is standard output, which takes one file; name the other")
+    printed = [options.json, options.html].count(STANDARD_STREAM)
+    if printed + bool(options.emit) > 1:
+        raise ShardingError(
+            "'-' is standard output, which takes one file, or --emit; give the others a file's name"
+        )
     check_destinations(files, [options.model, *options.layout, *options.device, options.trainer])
 
-    results = list(_searched(options, cases, trainer))
+    estimator, graph = _imported(options)
+    results = list(_searched(options, estimator, graph, cases, trainer))
+    best = next(iter(fastest_first(results)), None)
+    emitted = options.emit and best and _emitted(options.emit, estimator, best)
     beside = next((name for name in files if os.path.isfile(name) or not os.path.exists(name)), "")
     command = PlanArguments(options, clusters, os.path.splitext(beside)[0] or "found")
     sections = [text_report(results, tokens=options.tokens)]
@@ -77,9 +86,14 @@ def run(options: argparse.Namespace) -> int:
         page = html_report(results, tokens=options.tokens, command=command)
         write_atomically(path := _destination(options.html), page)
         _note("wrote the page", path)
-    if STANDARD_STREAM not in (options.json, options.html):
-        show("\n\n".join([*sections, commands_text(results, command)]))
-    return 0 if any([result.best for result in results]) else _NOTHING_FITS
+    report = "\n\n".join([*sections, commands_text(results, command)])
+    if options.emit:
+        print(report, file=sys.stderr)
+    elif not printed:
+        show(report)
+    if emitted:
+        show_emitted(emitted)
+    return 0 if best else _NOTHING_FITS
 
 
 def _clusters(options: argparse.Namespace, meshes: list[Mesh]) -> dict[Cluster, str]:
@@ -96,19 +110,27 @@ def _clusters(options: argparse.Namespace, meshes: list[Mesh]) -> dict[Cluster, 
     return found
 
 
-def _searched(
-    options: argparse.Namespace, cases: Sequence[_Case], trainer: Trainer | None
-) -> Iterator[SearchResult]:
+def _imported(options: argparse.Namespace) -> tuple[Estimator, Graph]:
     # An imported module may change the model's code, which the cache's key does not cover.
-    cache, batch = not options.no_cache and not options.imports, options.batch
+    cache = not options.no_cache and not options.imports
     with progress(f"importing {options.model}"):
         model = model_to_estimate(options, registry_of(options), cache)
         estimator = Estimator(
             model, train=options.train, optimizer=options.optimizer, imbalance=options.imbalance
         )
-        graph = first_graph(estimator, options.micro_batch, options.seq)
+        return estimator, first_graph(estimator, options.micro_batch, options.seq)
+
+
+def _searched(
+    options: argparse.Namespace,
+    estimator: Estimator,
+    graph: Graph,
+    cases: Sequence[_Case],
+    trainer: Trainer | None,
+) -> Iterator[SearchResult]:
     layouts = [_own_layout(graph) if n == HF_LAYOUT else n for n in dict.fromkeys(options.layout)]
-    if batch is None and not isinstance(model, Graph):  # one for all, so that steps compare
+    batch = options.batch
+    if batch is None and estimator._graph is None:  # one for all, so that steps compare
         batch = lcm(*[devices for _, devices, _ in cases]) * (options.micro_batch or 1)
     settings = {name: getattr(options, name) for name in ("seq", "kv_cache", *JOB_OPTIONS)}
     start, limit = time.monotonic(), options.time_limit
@@ -121,6 +143,7 @@ def _searched(
                 devices,
                 batch=batch,
                 trainer=trainer,
+                target=options.emit,
                 mesh=mesh,
                 layout=layouts,
                 margin=options.margin,
@@ -129,6 +152,11 @@ def _searched(
                 **settings,
             )
         yield result
+
+
+def _emitted(target: str, estimator: Estimator, best: Candidate) -> Emitted:
+    plan = estimator.plan(best.estimate.cluster, best.mesh, best.layout, best.job)
+    return emit(target, plan, best.estimate)
 
 
 def _own_layout(graph: Graph) -> Layout:

@@ -7,6 +7,7 @@ from math import inf
 
 from shardwise.cli.arguments import count, output_path, path
 from shardwise.cli.cost_options import add_job_options, add_node_options, add_step_options
+from shardwise.cli.emitting import add_emit_option
 from shardwise.cli.model_options import add_model_options, add_tuning_options
 from shardwise.cost import Device
 from shardwise.errors import ShardingError
@@ -68,7 +69,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="TIME",
         help="give the best so far after this, as in 30s; the import comes on top",
     )
-    add = parser.add_argument_group("output").add_argument
+    add_emit_option(output := parser.add_argument_group("output"))
+    add = output.add_argument
     add("--tokens", type=_tokens, metavar="N", help="add the days and GPU-hours, as for 15T")
     add("--json", type=output_path, metavar="FILE", help="save the candidates, and layouts beside")
     add("--html", type=output_path, metavar="FILE", help="draw time against memory, as one page")

@@ -72,6 +72,16 @@ def test_counts_and_kinds_are_compared_in_days(shardwise):
         assert each["gpu_hours"] == pytest.approx(seconds / 3600 * each["devices"])
 
 
+@pytest.mark.parametrize("target", ["deepspeed", "jax"])
+def test_emit_prints_what_the_best_command_would(shardwise, target):
+    line = f"named.json {FOUR} --device-memory 1.3GB --emit {target} --json found.json"
+    settings = shardwise(f"search {line}")
+    best = json.loads(Path("found.json").read_text())["candidates"][0]
+    assert shardwise(shlex.join([*best["command"], "--emit", target])) == settings
+    planned = json.loads(shardwise(shlex.join([*best["command"], "--json", "-"])))
+    assert planned["estimate"] == best["estimate"]
+
+
 def test_nothing_fits(shardwise):
     line = "named.json --train --device h100-sxm --devices 1 --device-memory 1.2GB"
     text = shardwise(f"search {line} --trainer megatron", status=1)

@@ -7,6 +7,7 @@ from shardwise import Mesh, ShardingError
 from shardwise.cost import Cluster, Device, Estimator, Job, Trainer
 from shardwise.plan import Layout
 from shardwise.search import search
+from shardwise.search.outer.limits import limits_of
 
 pytest.importorskip("highspy")
 
@@ -54,7 +55,7 @@ def test_ties_have_the_simplest_first_and_candidates_the_fastest(estimator):
     assert sum(map(len, found.ties())) == len(times) > len(found.ties())
     for group in found.ties():
         own = [each.estimate.step_seconds for each in group]
-        assert max(own) <= 1.05 * min(own)
+        assert max(own) <= 1.1 * min(own)
         assert [each.complexity for each in group] == sorted(each.complexity for each in group)
 
 
@@ -81,6 +82,16 @@ def test_a_model_that_no_layout_knows_is_as_fast_as_one_that_they_do(estimator):
     assert found.estimate.step_seconds <= named.estimate.step_seconds * 1.001
 
 
+def test_a_found_layout_is_listed_only_where_it_gains(estimator):
+    found = search(estimator, cluster(), mesh=Mesh(tp=2), **JOB)
+    assert any(each.layout_text for each in found.tried)
+    assert not any(each.layout_text for each in found.candidates[1:])
+
+
+def test_every_shipped_trainer_has_limits():
+    assert all(limits_of(name) != limits_of("a user's own") for name in Trainer.shipped())
+
+
 def test_a_partial_layout_is_kept_and_completed(estimator):
     partial = Layout(parameters={"*.fc1.weight": [None, "tp"]})
     best = search(estimator, cluster(), mesh=Mesh(tp=4), layout=partial, batch=1).best
@@ -95,7 +106,8 @@ def test_if_nothing_fits_it_gives_the_closest_and_the_fewest_devices(estimator, 
     found = search(estimator, small, 4, trainer=MEGATRON, margin=0, **JOB)
     assert found.best is None
     assert found.closest.estimate.reserved_bytes == pytest.approx(least, rel=0.02)
-    assert found.smallest_fit.mesh.size > 4 and found.smallest_fit.estimate.fits
+    assert found.smallest_fit.mesh.size > 4 and 16 % found.smallest_fit.mesh.axes.get("tp", 1) == 0
+    assert found.smallest_fit.estimate.fits
 
 
 def test_a_time_limit_gives_an_answer_with_a_true_gap(estimator, everything):
@@ -115,7 +127,8 @@ def test_a_time_limit_gives_an_answer_with_a_true_gap(estimator, everything):
         ({"devices": 4, "mesh": Mesh(tp=3)}, "does not divide 4"),
         ({"devices": 4, "margin": 5}, "margin is 5"),
         ({"devices": 4, "time_limit": 0}, "time limit is 0"),
-        ({"devices": 4, "zero": 3, "trainer": MEGATRON}, "megatron does not run ZeRO stage 3"),
+        ({"mesh": Mesh(tp=2), "target": "deepspeed"}, "mesh axes are dp, without tp"),
+        ({"devices": 2, "target": "deepspeed", "zero": 1, "precision": "bf16"}, "cannot express"),
         ({"devices": 4, "micro_batch": 3}, "nothing can run on 4 devices"),
     ],
 )

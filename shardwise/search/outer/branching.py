@@ -87,6 +87,12 @@ class Branching:
         return [_candidate(*own) for own in self._ranked() if own[1].step_seconds <= most]
 
     @property
+    def fitting(self) -> list[Candidate]:
+        """All that were estimated and fit, fastest first."""
+        found = [each for each in self.tried if self._fits(each.estimate)]
+        return sorted(found, key=lambda each: _rank(each.estimate))
+
+    @property
     def closest(self) -> Candidate | None:
         return self._closest and _candidate(*self._closest)
 

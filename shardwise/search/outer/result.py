@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from shardwise.cost import Cluster, Estimate, Job
 from shardwise.cost.job import RECOMPUTATIONS
+from shardwise.cost.report.facts import USUAL_ERROR
 from shardwise.mesh import Mesh
 from shardwise.plan import Layout
 
 __all__ = ["Candidate", "SearchResult"]
 
-TIE = 0.05  # steps within this share of each other are too close for an estimate to order
+TIE = USUAL_ERROR  # steps within this share of each other are too close for an estimate to order
 
 
 class Candidate(NamedTuple):
@@ -49,6 +50,7 @@ class Candidate(NamedTuple):
         job, axes = self.job, self.mesh.axes
         count = sum([size > 1 for axis, size in axes.items() if axis != "dp"])
         count += bool(self.layout_text) + (job.virtual_stages > 1) + bool(job.shard_group)
+        count += len({stage.layers for stage in self.estimate.stages}) > 1
         return count, axes.get("pp", 1) > 1, RECOMPUTATIONS.index(job.recompute)
 
 

@@ -6,6 +6,7 @@ from math import inf
 from os import PathLike
 
 from shardwise.cost import Cluster, Estimator, Job, Trainer
+from shardwise.emit.emitting import target_of
 from shardwise.errors import ShardingError
 from shardwise.graph.garbage import collector_paused
 from shardwise.mesh import Mesh
@@ -14,8 +15,9 @@ from shardwise.search.outer.branching import Branching
 from shardwise.search.outer.floors import Floors
 from shardwise.search.outer.layouts import source_of
 from shardwise.search.outer.limits import limits_of
+from shardwise.search.outer.listing import expressible, without_repeats
 from shardwise.search.outer.result import Candidate, SearchResult
-from shardwise.search.outer.space import Pins, Space, check_pins
+from shardwise.search.outer.space import Pins, Space, check_mesh
 
 __all__ = ["search"]
 
@@ -38,6 +40,7 @@ def search(
     precision: str | None = None,
     kv_cache: int | None = None,
     trainer: Trainer | None = None,
+    target: str | None = None,
     mesh: Mesh | None = None,
     layout: _Named | Sequence[_Named] = (),
     micro_batch: int | None = None,
@@ -52,8 +55,9 @@ def search(
     """The fastest meshes, layouts and settings that leave `margin` of a device's memory free.
 
     Each of the arguments from `mesh` to `virtual_stages` pins that choice. A mesh of fewer than
-    `devices` pins its own axes. A `trainer` limits the search to what it can run. After
-    `time_limit` seconds, the best so far is returned. `progress` is told the share that is done.
+    `devices` pins its own axes. A `trainer` limits the search to what it can run, and a `target`
+    to what `emit` can write for it. After `time_limit` seconds, the best so far is returned.
+    `progress` is told the share that is done.
     """
     if not isinstance(estimator, Estimator) or not isinstance(mesh, Mesh | None):
         raise TypeError(f"search expected an Estimator and a Mesh, but got {estimator!r}, {mesh!r}")
@@ -71,7 +75,9 @@ def search(
     sources = tuple(map(source_of, given))
     pins = Pins(mesh, sources, micro_batch, zero, shard_group, recompute, virtual_stages)
     name = trainer.name if isinstance(trainer, Trainer) else None
-    check_pins(pins, devices, limits_of(name), name)
+    if target is not None:
+        trainer, name = trainer or Trainer.load(target_of(target).trainer), target.strip().lower()
+    check_mesh(mesh, devices, limits_of(name), name)
     if batch is None and estimator._graph is None:
         batch = devices * (micro_batch or 1)
     job = Job(batch=batch, seq=seq, precision=precision, kv_cache=kv_cache)
@@ -91,7 +97,8 @@ def search(
             "layers with the choices given; change the batch or the devices, or pin less"
         )
         raise ShardingError(f"nothing can run on {devices:,} devices: {cause}")
-    candidates = tuple(found.candidates)
+    listed = found.candidates if target is None else expressible(target, estimator, found.fitting)
+    candidates = tuple(without_repeats(listed))
     smallest = None if candidates else _smallest_fit(space, floors, devices, memory, deadline)
     report(1.0)
     return SearchResult(

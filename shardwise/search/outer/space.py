@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from shardwise.cost import Cluster, Estimator, Job, Trainer
 from shardwise.cost.division import divisors
-from shardwise.cost.job import RECOMPUTATIONS
 from shardwise.cost.network import Network
 from shardwise.cost.profile.profiler import batch_axes, data_axes, named_axes, stores_in_shards
 from shardwise.errors import ShardingError
@@ -75,7 +74,9 @@ class Space:
         self.job = replace(job, batch=self.batch)
         weights = [node.inputs["up"] for node in graph.nodes if node.op == "experts"]
         self._experts = [graph.values[str(name)].shape[0] for name in weights]
-        self._seq = whole.job.seq if any(["attention" in node.op for node in graph.nodes]) else None
+        keys = [node.inputs.get("k") for node in graph.nodes if "attention" in node.op]
+        self._seq = whole.job.seq if keys else None
+        self._heads = {graph.values[str(name)].shape[1] for name in keys if name}
         self._pinned = dict(pins.mesh.axes) if pins.mesh else {}
         self._partials = {own: with_batch(own.layout) for own in pins.layouts if own.is_partial}
         self._is_pipeline = not any(["pp" in named_axes(own.layout) for own in pins.layouts])
@@ -120,7 +121,7 @@ class Space:
                 if layout is not own.layout or axes - {*data_axes(layout)}
                 if {*named_axes(layout)} - layout._optional_axes <= {"dp", *axes}
             ]
-        is_open = self.limits.runs_found_layouts and axes - {"ep", "cp"}
+        is_open = self.limits.is_open and axes - {"ep", "cp"}
         return [data_layout(axes & {"ep", "cp"})] if is_open else []
 
     def families(self, source: Source, division: Division, devices: int) -> Iterator[Family]:
@@ -145,7 +146,7 @@ class Space:
 
     def orders(self, mesh: Mesh) -> list[Mesh]:
         """One of each way in which the axes can lie across the nodes."""
-        if self.pins.mesh and self.pins.mesh.size == mesh.size:
+        if not self.limits.is_open or (self.pins.mesh and self.pins.mesh.size == mesh.size):
             return [mesh]
         units = [(axis, 1) for axis, size in mesh.axes.items() if size == 1]
         found: dict[tuple[int, ...], Mesh] = {}
@@ -166,7 +167,9 @@ class Space:
             sizes = [-(-self.at_once // replicas)] * (replicas <= self.at_once)
         else:
             sizes = [] if self.batch % replicas else divisors(self.batch // replicas)
-        return [size for size in sizes if self.pins.micro_batch in (None, size)]
+        least = family.pp if self.limits.needs_full_pipeline else 0
+        sizes = [size for size in sizes if self.pins.micro_batch in (None, size)]
+        return [size for size in sizes if self.count(family, size) >= least]
 
     def count(self, family: Family, micro_batch: int) -> int:
         """Of the micro-batches that each replica takes in a step."""
@@ -181,7 +184,9 @@ class Space:
         if pins.zero is not None or stores_in_shards(layout):
             stages = [3 if pins.zero is None else pins.zero]
         elif replicas == 1 and not pins.shard_group:
-            stages = stages[:1]
+            # With nothing to shard, FSDP still casts the weights in place of autocast.
+            casts = self.estimator.train and not (self.trainer and self.trainer.master_weights)
+            stages = stages[:1] + [stage for stage in stages[1:] if stage == 3 and casts]
         elif not self.estimator.train:
             stages = [stage for stage in stages if stage in (0, 3)]
         if pins.shard_group:
@@ -189,13 +194,14 @@ class Space:
         in_node = self.cluster.node_size * inner // size_of(family.division)
         groups = [size for size in divisors(replicas)[1:-1] if with_every_group or size == in_node]
         hybrid = [(stage, size) for stage in stages[-1:] if stage for size in groups]
+        hybrid *= self.limits.has_shard_groups
         return [*[(stage, None) for stage in stages[:-1]], *hybrid, (stages[-1], None)]
 
     def recomputations(self) -> Sequence[str]:
         """The leanest comes last."""
         if self.pins.recompute:
             return [self.pins.recompute]
-        return RECOMPUTATIONS if self.estimator.train else RECOMPUTATIONS[:1]
+        return self.limits.recomputations if self.estimator.train else ["none"]
 
     def virtual_stages(self, family: Family, micro_batch: int) -> list[int]:
         if self.pins.virtual_stages:
@@ -225,6 +231,8 @@ class Space:
         if axis == "cp" and self._seq:
             is_long = bool(self.pins.layouts) or self._seq // size >= _LEAST_TOKENS
             return is_long and self._seq % size == 0
+        if axis == "tp" and not self.limits.is_open:
+            return all([count % size == 0 for count in self._heads])
         return axis != "ep" or all([count % size == 0 for count in self._experts])
 
 
@@ -244,23 +252,17 @@ def extends(division: Division, other: Division) -> bool:
     return sizes == before and not rest and len(divisors(factor)) == 2
 
 
-def check_pins(pins: Pins, devices: int, limits: Limits, trainer: str | None) -> None:
-    mesh = pins.mesh
+def check_mesh(mesh: Mesh | None, devices: int, limits: Limits, trainer: str | None) -> None:
     if mesh and devices % mesh.size:
         raise ShardingError(
             f"the mesh {mesh} has {mesh.size:,} devices, which does not divide {devices:,}; "
             "give a multiple of that, or leave the number of devices out"
         )
-    if pins.zero is not None and pins.zero not in limits.zero:
-        stages = " or ".join(map(str, limits.zero))
-        raise ShardingError(
-            f"{trainer} does not run ZeRO stage {pins.zero}; give {stages}, or leave it out"
-        )
     for axis, size in mesh.axes.items() if mesh else ():
         if size > 1 and axis in _ORDER and axis not in limits.axes:
             raise ShardingError(
-                f"{trainer} has no mesh axis {axis}, only {', '.join(limits.axes)}; "
-                "leave out that axis, or the trainer"
+                f"for {trainer}, the mesh axes are {', '.join(limits.axes)}, without {axis}; "
+                f"leave out that axis, or {trainer}"
             )
 
 
