@@ -35,6 +35,7 @@ bench: $(VENV)/.has-bench
 	$(RUN) -m benchmarks.importing
 	$(RUN) -m benchmarks.applying
 	$(RUN) -m benchmarks.inner_search
+	$(RUN) -m benchmarks.search
 
 $(RUN):
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("shardwise needs Python 3.11 or newer: make PYTHON=python3.11")'
