@@ -38,7 +38,6 @@ SETTINGS = [
     ("dp=4,tp=8", 3, "megatron"),
     ("dp=8,tp=2", 3, "pytorch"),
 ]
-ENGINES = ("traced", "dtensor")
 ANY_MEMORY = 1e18
 MEGATRON = """
 version: 1
@@ -136,7 +135,9 @@ def run(_):
                 (path := Path(scratch, "found.yaml")).write_text(found.text)
                 model = saved_small(name, Path(scratch))
                 command = ["run", *model, f"--mesh={text}", f"--layout={path}", "--train"]
-                verdicts = [f"{engine} {verdict(command, engine)}" for engine in ENGINES]
+                # Only a Hugging Face model, which is a folder, has Python for DTensor to run.
+                engines = ["traced", *["dtensor"] * Path(model[0]).is_dir()]
+                verdicts = [f"{engine} {verdict(command, engine)}" for engine in engines]
             print(f"  {name:9}{text:11}{sharded} lines name tp: {', '.join(verdicts)}", flush=True)
 
 
