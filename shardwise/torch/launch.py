@@ -5,10 +5,11 @@ import os
 import pickle
 import shutil
 import socket
+import sys
 import threading
 import traceback
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from datetime import timedelta
 from functools import cache
 from multiprocessing.connection import Connection, wait
@@ -119,6 +120,7 @@ def _serve(
     watcher.start()
     os.environ["GLOO_SOCKET_IFNAME"] = next(n for _, n in socket.if_nameindex() if n[:2] == "lo")
     torch.set_num_threads(1)
+    _keep_threads_from_preempting()
     patience = timedelta(seconds=timeout)
     dist.distributed_c10d.default_pg_timeout = patience  # a DeviceMesh's groups don't inherit one
     outcome: tuple[Any, Exception | None]
@@ -134,6 +136,13 @@ def _serve(
         outcome = None, failure
     pipe.send_bytes(pickle.dumps(outcome))
     watcher.join()  # to leave now would break the connections of ranks that are still at work
+
+
+def _keep_threads_from_preempting() -> None:
+    """On shared cores, gloo's poller would wake, preempt the holder of its lock, and spin on it."""
+    if sys.platform == "linux":
+        with suppress(OSError):  # a sandbox may forbid it
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _await_dismissal(pipe: Connection) -> None:
