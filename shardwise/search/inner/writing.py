@@ -72,6 +72,8 @@ class Writer:
         rest = None
         if section != "tensors" and self._reached(section, "*") <= shardings.keys():
             used = [sharding for _, sharding in groups]
+            # A name says more than a `*` that would save no line.
+            used = [s for s in used if s == "replicated" or used.count(s) > 1 or len(used) == 1]
             used = [own for own in used if self._fits(own, shardings.keys(), shardings)]
             rest = "replicated" if "replicated" in used else max(used, key=used.count, default=None)
             yield from [Line(section, "*", rest, _REST)] if rest else ()
