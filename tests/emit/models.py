@@ -11,6 +11,11 @@ from shardwise.plan import Layout
 
 H100 = Cluster(Device.load("h100-sxm"))
 SEQ, VOCABULARY = 32, 256
+MLP_ONLY = """
+parameters:
+  "*.{gate,up}_proj.weight": [tp, null]
+  "*.down_proj.weight": [null, tp]
+"""
 _TOKENS = {"vocab_size": VOCABULARY, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": None}
 _DECODER = {
     **_TOKENS,

@@ -12,7 +12,7 @@ from shardwise.cli import main
 from shardwise.cost import Job
 from shardwise.emit import TARGETS, NotExpressibleError, Screen, emit
 from shardwise.plan import Graph, Layout, make_plan
-from tests.emit.models import SEQ, emitted, estimator_of, layout_of, planned, symbolic
+from tests.emit.models import MLP_ONLY, SEQ, emitted, estimator_of, layout_of, planned, symbolic
 
 BY_HAND = """
 inputs: {"*": [data, ...]}
@@ -20,11 +20,6 @@ parameters:
   "*.{q,k,v,gate,up}_proj.weight": [model, null]
   "*.{o,down}_proj.weight": [null, model]
   "*.{embed_tokens,lm_head}.weight": [model, null]
-"""
-MLP_ONLY = """
-parameters:
-  "*.{gate,up}_proj.weight": [tp, null]
-  "*.down_proj.weight": [null, tp]
 """
 ONE_LAYER = MLP_ONLY.replace('"*.', '"*.0.mlp.')
 SOME_STORED = 'extends: data-parallel\nfully_shard: {"*.mlp.*": dp}'

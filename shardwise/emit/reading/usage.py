@@ -52,7 +52,9 @@ class Usage:
         self.batch = self._ordered(dims[0] for dims in inputs)
         self.experts = self._ordered(dims[0] for dims in stacks)
         self.within_experts = self._ordered(own for dims in stacks for own in dims[1:])
-        on_weights = self._ordered(own for each in self.linears for own in each.weight.dims)
+        tables = [plan.specs[str(s.inputs["weight"])] for s in self.computes if s.op == "embedding"]
+        weights = [*tables, *[each.weight for each in self.linears]]
+        on_weights = self._ordered(own for spec in weights for own in spec.dims)
         self.tensor = _without(self._ordered([on_weights, self.within_experts]), self.batch)
         on_sequence = self._ordered(dims[1] for dims in inputs if len(dims) > 1)
         self.context = _without(on_sequence, self.tensor + self.batch)
@@ -130,7 +132,7 @@ class Usage:
         for axis in _without(self.used, self.data + self.tensor):
             name = next(name for name, spec in specs.items() if axes_on(spec, (axis,)))
             found.append(
-                f"{name} as {specs[name]}: {axis} shards neither the inputs nor a linear layer"
+                f"{name} as {specs[name]}: {axis} shards neither the inputs nor a layer's weight"
             )
         for name, spec in self.given("input").items():
             if any(axis not in self.tensor for own in spec.dims[2:] for axis in own):

@@ -42,7 +42,8 @@ def write(job: Handover) -> Written:
             not usage.tensor and job.shard_group % sizes["ep_size"],
         )
     job.check_order(job.order())
-    settings: dict[str, Any] = {name: size for name, size in sizes.items() if size > 1}
+    # Beside a tp_plan, a tp_size that is left out means all the other devices.
+    settings: dict[str, Any] = {k: size for k, size in sizes.items() if size > 1 or k == "tp_size"}
     is_mixed = job.precision.endswith("-mixed")
     casts = job.precision == "bf16-mixed" and job.copies > 1
     settings |= {"fsdp_mixed_precision": True} if casts else {}
