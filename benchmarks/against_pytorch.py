@@ -4,10 +4,13 @@ python -m benchmarks.against_pytorch [MODEL ...]
 """
 
 import sys
+from contextlib import nullcontext
 
 import torch
 from torch.distributed._tools.mem_tracker import MemTracker
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 from torch.utils.flop_counter import FlopCounterMode
@@ -80,6 +83,20 @@ class _WithoutProducts(TorchDispatchMode):
         return tree_map_only(torch.Tensor, lambda x: torch.zeros_like(x, device="cpu"), shapes)
 
 
+class _AttentionAsOnGpus(TorchFunctionMode):
+    """A processor has no fused attention whose mask has a gradient, as T5's has, but a GPU does."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        mask = kwargs.get("attn_mask")
+        if function is not scaled_dot_product_attention or mask is None or not mask.requires_grad:
+            return function(*args, **kwargs)
+        dtype = torch.bfloat16 if torch.is_autocast_enabled("cpu") else args[0].dtype
+        q, k, v, mask = (each.to(dtype) for each in (*args, mask))
+        mask = mask.expand(*q.shape[:3], k.shape[2])
+        return torch.ops.aten._scaled_dot_product_efficient_attention(q, k, v, mask, True)[0]
+
+
 def estimate(graph, precision="fp32", recompute="none"):
     job = Job(precision=precision, recompute=recompute)
     return Estimator(graph).estimate(Cluster(Device.load("h100-sxm")), Mesh(dp=1), job=job)
@@ -101,7 +118,8 @@ def tracked_peak(config, batch, seq, precision, recompute) -> int:
     dtype, is_mixed, *_ = PRECISIONS[precision]
     model = build_model(config, dtype="fp32" if is_mixed else dtype, train=True)
     if recompute == "full":
-        model.gradient_checkpointing_enable({"use_reentrant": False})
+        contexts = lambda: (nullcontext(), _AttentionAsOnGpus())  # noqa: E731
+        model.gradient_checkpointing_enable({"use_reentrant": False, "context_fn": contexts})
     inputs = example_inputs(model, labels=True, batch=batch, seq=seq)
     optimizer = torch.optim.AdamW(model.parameters(), foreach=True)
     for parameter in model.parameters():
@@ -111,7 +129,7 @@ def tracked_peak(config, batch, seq, precision, recompute) -> int:
     tracker = MemTracker()
     tracker.track_external(model, optimizer, *inputs.values())
     with _WithoutProducts(), tracker:
-        with torch.autocast("cpu", torch.bfloat16, enabled=is_mixed):
+        with torch.autocast("cpu", torch.bfloat16, enabled=is_mixed), _AttentionAsOnGpus():
             loss = model(**inputs).loss
         loss.backward()
         optimizer.step()

@@ -32,7 +32,11 @@ def prediction(run: dict, estimate: Estimate) -> dict:
 
 def predictions(config: dict, runs: list[dict]) -> list[dict]:
     estimator, found = estimator_of(config, runs), []
+    layers = config.get("num_hidden_layers") or config.get("n_layer") or sys.maxsize
     for run in runs:
+        # Megatron allows chunks with nothing in them, which we do not.
+        most = max((layers + 2) // run["pp"], 1)
+        run = run | {"virtual_stages": min(run["virtual_stages"] or 1, most)}
         try:
             given = arguments(run, device_of(run["gpu"]), _trainer(trainer_name(run)))
             found.append(prediction(run, estimator.estimate(*given)))

@@ -31,6 +31,7 @@ _NUDGE = 0.05
 _NOISE = 0.02  # errors below this count as squares, and those above as they are
 _PRIOR_WEIGHT = 0.004  # of a figure that is one spread from its prior, beside a source's mean error
 _VERDICT_WEIGHT = 3.0
+_FALSE_FIT = 4.0  # to promise a run that then dies is so much worse than to doubt one that fits
 _trainer = cache(Trainer.load)
 
 
@@ -92,7 +93,7 @@ class Problem:
                     ("fits", source, own[2] - own[3], slope[2], -1 if measured["oom"] else 1)
                 )
         counts = Counter(term[:2] for term in terms)
-        weights = np.array([1 / counts[term[:2]] for term in terms])
+        weights = np.array([(_FALSE_FIT if t[4] < 0 else 1) / counts[t[:2]] for t in terms])
         starts, rows, sides = (np.array([term[at] for term in terms]) for at in (2, 3, 4))
 
         def loss(offsets: np.ndarray) -> tuple[float, np.ndarray]:

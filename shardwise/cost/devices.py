@@ -21,6 +21,7 @@ from shardwise.plan.report.units import read_flops, read_rate, read_size, read_t
 __all__ = ["Cluster", "Device"]
 
 _time = partial(read_time, example="10us")
+_EFFICIENCIES = "matmul", "attention", "tuned_attention", "memory", "streaming", "link", "network"
 _FILES = SettingsFiles(
     "device",
     {
@@ -32,10 +33,7 @@ _FILES = SettingsFiles(
         ),
         "devices_per_node": read_count,
         "has_switch": read_flag,
-        **{
-            f"{what}_efficiency": positive(read_share)
-            for what in ("matmul", "attention", "tuned_attention", "memory", "link", "network")
-        },
+        **{f"{what}_efficiency": positive(read_share) for what in _EFFICIENCIES},
         **dict.fromkeys(("kernel_latency", "link_latency", "network_latency"), _time),
     },
 )
@@ -56,16 +54,17 @@ class Device:
     has_switch: bool = True  # or else the link is split evenly among the other devices
     network_bandwidth: float = 25e9  # a device's share of its node's
     # The share of each rate that the largest kernels and collectives reach.
-    matmul_efficiency: float = 0.8
-    attention_efficiency: float = 0.5  # FlashAttention-2's, which runs on any device
+    matmul_efficiency: float = 0.75
+    attention_efficiency: float = 0.45  # FlashAttention-2's, which runs on any device
     tuned_attention_efficiency: float | None = None  # of a kernel that is written for this one
-    memory_efficiency: float = 0.8
+    memory_efficiency: float = 0.6  # of a model's elementwise ops, with their strides and sums
+    streaming_efficiency: float = 0.8  # of products' operands, and of passes over the weights
     link_efficiency: float = 0.8
     all_reduce_bandwidth: float | None = None  # what that reaches, if the switch itself can add
     network_efficiency: float = 0.9
     kernel_latency: float = 5e-6  # what the smallest kernel takes
     link_latency: float = 30e-6  # and the smallest collective
-    network_latency: float = 10e-6  # added for each further node
+    network_latency: float = 8e-6  # added for each further node
     sources: Mapping[str, str] = field(default_factory=dict, compare=False)  # by figure
 
     @staticmethod

@@ -48,6 +48,7 @@ def chunks_of(
         raise ShardingError(
             f"the model's {layers} layers cannot be divided among {asked}; "
             + _even_divisions(layers, virtual_stages)
+            + f", and any up to {len(cuts) - 1} would work" * bool(layers)
         )
     sizes = [sum([part.flops + 1 for part in parts[a:b]]) for a, b in pairwise(cuts)]
     inner = {size for size, cut in zip(sizes, cuts) if names[cut]}

@@ -9,7 +9,7 @@ from shardwise.cost.compute import Compute
 from shardwise.cost.job import Precision
 from shardwise.cost.network import Network
 from shardwise.cost.profile.lowering import exchange_of
-from shardwise.cost.profile.profile import Profile, Work, items_of
+from shardwise.cost.profile.profile import Profile, Work, exposed_reads, items_of
 from shardwise.cost.profile.profiler import Placement, data_axes
 from shardwise.cost.profile.tasks import Buffer, Call, Kind, Task, Weight
 from shardwise.cost.state import State, States
@@ -63,7 +63,7 @@ class Rates:
     def kernels(self) -> Iterator[Kernel]:
         """As the trainer fuses and recomputes them."""
         seconds = self._compute.seconds
-        per_byte = seconds(Work(bytes=1))
+        per_byte, streamed = seconds(Work(bytes=1)), seconds(Work(operand_bytes=1))
         for part, count in Counter(self._profile.parts).items():
             for at, task in enumerate(part.forward.tasks + part.backward.tasks):
                 for work in items_of([task], self._has_fp8 and part.is_layer):
@@ -72,7 +72,9 @@ class Rates:
                         moving = seconds(Work(bytes=work.bytes, operand_bytes=work.operand_bytes))
                         rest = max(seconds(work) - fixed - moving, 0.0)
                         times = count * fixed, count * moving, count * rest
-                        operands = _by_operand(task, part.buffers, count * per_byte)
+                        rate = count * (streamed if work.operand_bytes else per_byte)
+                        shown = exposed_reads(task) if work.operand_bytes else 1.0
+                        operands = _by_operand(task, part.buffers, rate * shown, rate)
                         yield Kernel(task.calls, at >= len(part.forward.tasks), *times, operands)
 
     def saved(self) -> Iterator[Saved]:
@@ -119,12 +121,15 @@ class Rates:
         return State(*[figure / bucket for figure in self._states.of([weight])])
 
 
-def _by_operand(task: Task, buffers: list[Buffer], rate: float) -> dict[tuple[Call, int], float]:
+def _by_operand(
+    task: Task, buffers: list[Buffer], reading: float, writing: float
+) -> dict[tuple[Call, int], float]:
     owners = _owners(task, buffers)
     found: dict[tuple[Call, int], float] = {}
-    for at, size in *task.reads.items(), *task.writes.items():
-        if owner := owners.get(buffers[at].name):
-            found[owner] = found.get(owner, 0.0) + size * rate
+    for touched, rate in (task.reads, reading), (task.writes, writing):
+        for at, size in touched.items():
+            if owner := owners.get(buffers[at].name):
+                found[owner] = found.get(owner, 0.0) + size * rate
     return found
 
 

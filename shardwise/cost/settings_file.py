@@ -96,7 +96,7 @@ class SettingsFiles:
                 if figure not in self.readers:
                     hint = did_you_mean(figure, self.readers)
                     raise ShardingError(f"{place}: a {self.kind} has no figure {figure!r}.{hint}")
-                found["sources"][figure] = str(source)
+                found["sources"][figure] = str(source or "")
         return {**found, "name": path.stem}
 
 

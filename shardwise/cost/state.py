@@ -125,7 +125,7 @@ class States:
             updated=own * exact,
             gather=gather * gathers,
             reduce=reduce * scatters,
-            local=self._compute.seconds(Work(bytes=moved)),
+            local=self._compute.seconds(Work(operand_bytes=moved)),
             last_reduce=network.seconds("all_reduce", across, own * sent) if scatters else reduce,
             update=self._compute.seconds(self._update(own, exact, gradient, has_master, tensors)),
             last_gather=gather * (not gathers),
@@ -148,4 +148,4 @@ class States:
         states, kernel = self._sharing.optimizer_states, self._trainer.optimizer_kernel
         passes = 3 + 2 * states if kernel == "fused" else _UNFUSED_PASSES[states]
         moved = count * (passes * exact + 3 * gradient + (exact + 2) * master)
-        return Work(tensors * _UNFUSED_KERNELS[states] * (kernel == "loop"), moved)
+        return Work(tensors * _UNFUSED_KERNELS[states] * (kernel == "loop"), operand_bytes=moved)

@@ -13,6 +13,7 @@ from shardwise.cost.memory import part_name
 from shardwise.cost.network import Network
 from shardwise.cost.pipeline import ends_of, schedule_of, shortened
 from shardwise.cost.profile.profile import PartProfile, Phase, Profile, Work
+from shardwise.cost.profile.tasks import Exchange
 from shardwise.cost.state import State, States
 from shardwise.cost.trainers import Trainer
 
@@ -51,7 +52,7 @@ class Prices:
                 seconds = self.compute.seconds(item)
                 spans.append(("compute", "", now, seconds))
                 now, computing = now + seconds, computing + seconds
-                kernels += item.kernels + item.launches
+                kernels += item.kernels
             else:
                 seconds = self.network.exchange_seconds(item, self.trainer)
                 hidden = seconds * getattr(self.trainer, f"{item.traffic}_overlap")
@@ -157,8 +158,12 @@ class Timeline:
     def _send(self, chunk: range) -> float:
         if self._stages == 1 or chunk.stop == len(self._profile.parts):
             return 0.0
-        size = self._profile.parts[chunk[-1]].handed_on
-        return self._prices.network.send_seconds(PIPELINE_AXIS, size)
+        last, network = self._profile.parts[chunk[-1]], self._prices.network
+        # The devices that have just added it up hold the same, so each can send a part.
+        sums = [i for i in last.forward.items if isinstance(i, Exchange) and i.kind == "all_reduce"]
+        alike = network.group(sums[-1].axes if sums and self._prices.trainer.splits_sends else ())
+        sending = network.send_seconds(PIPELINE_AXIS, last.handed_on / alike.size)
+        return sending + network.seconds("all_gather", alike, last.handed_on)
 
     def _ends(self, micro_batches: int) -> tuple[list[float], list[float]]:
         virtual_stages = len(self._chunks) // self._stages

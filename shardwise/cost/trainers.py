@@ -27,6 +27,8 @@ _FLAGS = (
     "fused_elementwise",
     "fused_loss",
     "regathers_activations",
+    "repeats_keys",
+    "splits_sends",
     "dispatches_by_node",
     "recomputes_whole_layers",
     "master_weights",
@@ -46,7 +48,7 @@ _FILES = SettingsFiles(
         "optimizer_kernel": one_of("fused", "foreach", "loop"),
         **{f"{traffic}_overlap": read_share for traffic in _TRAFFIC},
         "kernel_speed": positive(read_share),
-        "attention_speed": positive(read_share),
+        "attention_gradient_speed": positive(read_share),
         "launch_time": partial(read_time, example="10us"),
         "workspace": read_size,
         "allocator_slack": read_share,
@@ -69,6 +71,8 @@ class Trainer:
     fused_loss: bool = False
     loss_chunks: int = 1  # the loss's temporaries are made for one chunk of the tokens at a time
     regathers_activations: bool = False  # it keeps a shard, and gathers it again for the gradient
+    repeats_keys: bool = False  # attention keeps keys and values for each query head
+    splits_sends: bool = False  # tensor-parallel devices each send a part to the next stage
     dispatches_by_node: bool = False  # a token goes once to a node, for all its experts there
     # What selective recomputation runs again: attention; norms and activation functions; all but
     # attention and every other matrix product; or every other layer.
@@ -89,7 +93,7 @@ class Trainer:
     pipeline_overlap: float = 0.0
     data_overlap: float = 0.8
     kernel_speed: float = 1.0  # as a share of what the device's best kernels reach
-    attention_speed: float = 1.0
+    attention_gradient_speed: float = 0.9  # as a share of the forward kernel's
     launch_time: float = 10e-6  # what the host needs for each kernel
     workspace: int = 0  # bytes that libraries allocate
     # Reserved and unused: a share of short-lived memory, and some blocks like the largest tensor.

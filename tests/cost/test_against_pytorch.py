@@ -42,3 +42,10 @@ def test_a_modules_own_checkpoints_count():
     plain, half, each = (against_pytorch.estimate(graph).peak_bytes for graph in graphs)
     assert each == against_pytorch.estimate(graphs[0], recompute="full").peak_bytes
     assert plain - half == 4 * 2 * (4096 * 64 * 4)  # four layers each free two wide tensors
+
+
+def test_max_pooling_keeps_its_indices():
+    x, nn = torch.ones(8, 4, 32, 32), torch.nn
+    graph = from_module(nn.Sequential(nn.Conv2d(4, 4, 1), nn.MaxPool2d(2), nn.Conv2d(4, 64, 1)), x)
+    held = against_pytorch.estimate(graph).live_tensors()
+    assert [each.bytes for each in held if each.name.endswith("#indices")] == [x.numel() // 4 * 8]

@@ -143,7 +143,7 @@ def test_the_replicas_share_one_profile():
     [
         ("dp=8", {"batch": 100}, "a batch of 96 or 104 can"),
         ("dp=2", {"batch": 24, "micro_batch": 5}, "micro-batch of 1, 2, 3, 4, 6 or 12 would"),
-        ("pp=16", {}, "8 layers cannot be divided among 16 stages; pp of 1, 2, 4 or 8"),
+        ("pp=16", {}, "among 16 stages; pp of 1, 2, 4 or 8 divides .* up to 9 would"),
         ("dp=2", {"virtual_stages": 2}, "need a pipeline"),
         ("dp=8", {"zero": 3, "shard_group": 3}, "groups of 1, 2, 4 or 8 would work"),
         ("dp=2", {"precision": "bf16-mixd"}, "Did you mean 'bf16-mixed'"),
@@ -189,3 +189,50 @@ def test_the_command_saves_the_estimate_with_the_plan(tmp_path, capsys):
     assert "estimate" not in json.loads(saved.read_text())
     assert main([*command, "--device", "a100"]) == 2
     assert "Did you mean 'a100-40gb' or 'a100-80gb'" in capsys.readouterr().err
+
+
+def test_a_thin_product_runs_at_the_rate_of_memory_and_a_large_one_at_that_of_arithmetic():
+    device = replace(H100.device, kernel_latency=0.0)
+    trainer = replace(MEGATRON, launch_time=0.0)
+    forward = Estimator(Stack(), train=False)
+    thin, large = (
+        forward.estimate(Cluster(device), Mesh(dp=1), DATA, Job(batch=1, seq=seq), trainer)
+        for seq in (1, 1 << 16)
+    )
+    reading = 2 * WEIGHTS / (device.memory_bandwidth * device.streaming_efficiency)
+    assert thin.step_seconds == pytest.approx(reading, rel=0.02)
+    assert 0.5 < large.mfu / device.matmul_efficiency < 1
+
+
+def test_a_fusing_trainer_adds_a_gradient_in_the_product_that_makes_it():
+    def backward_kernels(is_fused):
+        trainer = replace(MEGATRON, fused_elementwise=is_fused)
+        layer = estimate("dp=1", trainer=trainer, batch=2)._rates()._profile.parts[3]
+        return [task.op for task in layer.backward.tasks]
+
+    assert backward_kernels(False) == ["matmul_grad", "gelu_grad", "matmul_grad", "add"]
+    assert backward_kernels(True) == ["matmul_grad", "gelu_grad", "matmul_grad"]
+
+
+def test_tensor_parallel_devices_may_each_send_a_part_to_the_next_stage():
+    slow = Cluster(H100.device, node_bandwidth=1e8)
+
+    def send(splits):
+        trainer = replace(MEGATRON, splits_sends=splits)
+        events = estimate("pp=2,tp=8", trainer=trainer, cluster=slow, batch=32, micro_batch=16)
+        return max(each.seconds for each in events.events() if each.stream == "pipeline")
+
+    assert 4 < send(False) / send(True) < 8
+
+
+def test_a_trainer_that_repeats_keys_keeps_them_for_every_query_head():
+    graph = Graph("attention")
+    q = graph.input("q", (1, 8, SEQ, 64), "bfloat16", trainable=True)
+    k, v = (graph.input(name, (1, 2, SEQ, 64), "bfloat16", trainable=True) for name in "kv")
+    out = graph.call("scaled_dot_product_attention", q, k, v)
+    graph.output(graph.call("mean", out), "loss", loss=True)
+    plain, repeated = (
+        Estimator(graph).memory(Mesh(dp=1), trainer=replace(MEGATRON, repeats_keys=each))[0].peak
+        for each in (False, True)
+    )
+    assert repeated - plain == 2 * (8 - 2) * SEQ * 64 * 2

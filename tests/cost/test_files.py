@@ -1,10 +1,14 @@
 """The files of devices and trainers."""
 
+import re
+from pathlib import Path
+
 import pytest
 import yaml
 
 from shardwise import ShardingError
 from shardwise.cost import Device, Trainer
+from shardwise.cost.report.facts import error_text
 from shardwise.cost.settings_file import _SHIPPED
 
 MINE = "version: 1\nbf16: 362 TFLOP/s\nmemory: 44GiB\nmemory_bandwidth: 860 GB/s\n"
@@ -59,3 +63,11 @@ def test_a_bad_device_file_is_blamed_by_line(tmp_path, text, message):
     (tmp_path / "mine.yaml").write_text(text)
     with pytest.raises(ShardingError, match=message):
         Device.load(tmp_path / "mine.yaml")
+
+
+def test_the_report_gives_the_errors_that_the_docs_measured():
+    page = (Path(__file__).parents[2] / "docs" / "costs.md").read_text(encoding="utf-8")
+    means = re.search(r"\*\*All\*\*.*\*\*(.+)%\*\* \| \*\*(.+)%\*\*", page).groups()
+    rare = re.search(r"one run in ten is off by (\d+)%", page)[1]
+    said = re.findall(r"(\d+)%", error_text(train=True))
+    assert said == [f"{float(each):.0f}" for each in (*means, rare)]

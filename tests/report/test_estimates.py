@@ -49,7 +49,7 @@ def test_it_leads_with_the_settings_the_figures_and_the_verdict(plan):
     assert lines[7] == f"MFU {found['mfu']:.1%} of 989 TFLOP/s"
     assert lines[8].startswith(f"Memory {size_text(reserved)} reserved")
     assert lines[9].startswith("It fits in")
-    assert lines[10].startswith("These are estimates: expect an error of up to about 10% in time")
+    assert lines[10].startswith("These are estimates. Those of published runs were off by")
     for label, key in ("exposed communication", "exposed"), ("pipeline bubble", "bubble"):
         seconds = found[f"{key}_seconds"]
         assert seconds and f"{label} {time_text(seconds)} {seconds / step:.1%}" in lines

@@ -2,7 +2,7 @@ import pytest
 
 from benchmarks.search_graphs import H100, SLOW, TRAINERS, every_layout, small_graph
 from shardwise import Mesh, ShardingError
-from shardwise.cost import Estimator, Job
+from shardwise.cost import Cluster, Device, Estimator, Job
 from shardwise.plan import Graph, Layout, make_plan
 from shardwise.search import find_layout
 from tests.cost.models import DATA, Stack
@@ -83,12 +83,14 @@ def test_no_layout_of_a_small_graph_is_faster(mesh, calls, activations, seeds):
 
 
 def test_it_trades_time_for_memory():
+    # Its memory is so fast that sharding the sequence saves less time than an all-reduce does.
+    h200 = Cluster(Device.load("h200"))
     estimator = Estimator(nameless(batch=8, seq=1024))
-    free = find_layout(estimator, H100, TP).estimate
-    least = find_layout(estimator, H100, TP, memory=1)
+    free = find_layout(estimator, h200, TP).estimate
+    least = find_layout(estimator, h200, TP, memory=1)
     assert not least.fits and least.estimate.reserved_bytes < 0.9 * free.reserved_bytes
     cap = (least.estimate.reserved_bytes + free.reserved_bytes) / 2
-    capped = find_layout(estimator, H100, TP, memory=cap)
+    capped = find_layout(estimator, h200, TP, memory=cap)
     assert capped.fits and capped.estimate.reserved_bytes <= cap
     assert free.step_seconds < capped.estimate.step_seconds <= least.estimate.step_seconds
 

@@ -25,7 +25,7 @@ def autocast(program: Program) -> Program:
             # A batch norm's result is as wide as its input, whatever its weights are.
             is_wide = not wide.isdisjoint(sources[:1] if "batch_norm" in task.op else sources)
             narrow = [at for at in task.writes if buffers[at].itemsize == 2]
-            if task.flops:
+            if task.flops and task.kind != "experts":  # autocast does not cast for grouped_mm
                 casts[task] = {
                     at: program.add(Buffer(round(size), buffers[at].name))
                     for at, size in zip(sources, task.reads.values())
@@ -36,7 +36,7 @@ def autocast(program: Program) -> Program:
                 if buffers[cast].itemsize in (2, 4):
                     same[cast] = sources[0]
                     wide.add(sources[0])
-            elif is_wide:
+            elif is_wide or task.op.startswith("cross_entropy"):  # which it runs in fp32
                 wide.update(narrow)
     doubled = {at for at in wide if buffers[at].itemsize == 2}
     doubled |= {
@@ -81,6 +81,11 @@ def autocast(program: Program) -> Program:
             copies = casts.get(task.forward, {}) if task.forward else {}
             reads, writes = changed(task.reads, copies), changed(task.writes, {})
             forward = made_again.get(task.forward)
-            part.backward.append(replace(task, reads=reads, writes=writes, forward=forward))
+            scratch = task.scratch
+            if scratch and forward and not doubled.isdisjoint(forward.writes):
+                scratch *= 2
+            part.backward.append(
+                replace(task, reads=reads, writes=writes, forward=forward, scratch=scratch)
+            )
     program.results = {same.get(at, at) for at in program.results}
     return program

@@ -20,7 +20,7 @@ VIEWS = frozenset(
 VIEWS_IF_EQUAL = frozenset(["add_grad", "assign", "assign_grad"])
 # Autograd's formulas for these take several kernels, with so many tensors between them.
 _TEMPORARIES = {"cross_entropy_with_softmax_grad": 1, "pow_grad": 2}
-_EXPERTS_KERNELS = 12
+_EXPERTS_KERNELS = 30  # to count, sort and unsort rows, around the products
 
 
 def adjust(task: Task, rows_bytes: float) -> None:

@@ -14,20 +14,26 @@ class Fusion(NamedTuple):
     elementwise: bool
     loss: bool
     loss_chunks: int
+    repeats_keys: bool
 
 
 def fused(program: Program, fusion: Fusion) -> Program:
     """A fused kernel's inner tensors are never written; its gradient makes them again."""
     program = program.copy()
     parts = program.parts
-    if not fusion.attention:
-        for part in parts:
+    for part in parts:
+        if fusion.repeats_keys:
+            _repeat_keys(program, part)
+        if not fusion.attention:
             _split_attention(program, part)
-    if not fusion.elementwise:
-        for part in parts:
+        if not fusion.elementwise:
             _keep_activated_rows(program, part)
+        for task in [each for each in part.forward if each.indices]:
+            name = program.buffers[min(task.writes)].name
+            _keep(program, part, task, [Buffer(task.indices, f"{name}#indices", itemsize=8)])
     readers = program.readers()
     for part in parts:
+        apart: set[Task] = set()
         for group in _groups(part, readers, program.results):
             if any([task.is_loss for task in group]) and any([task.reduces for task in group]):
                 is_fused = fusion.loss
@@ -38,6 +44,10 @@ def fused(program: Program, fusion: Fusion) -> Program:
                 is_fused = fusion.elementwise
             if is_fused and len(group) > 1:
                 _join(program, part, group, readers)
+            apart.update(() if is_fused else group)
+        apart.update([task for task in part.forward if task.is_loss])
+        if fusion.elementwise:
+            _join_gradients(program, part, apart)
     return program
 
 
@@ -87,6 +97,31 @@ def _join(program: Program, part: Part, group: list[Task], readers: dict[int, li
             backward.reads.update({at: size for at, size in sources.items() if at not in inner})
         backward.forward = forward
         _replace(part, "backward", gradients, backward, gradients[0])
+    if forward.is_loss and forward.reduces:  # it passes over the logits for their sum, and again
+        for task in forward, *[each for each in part.backward if each.forward is forward]:
+            task.extra_traffic = sum(task.reads.values()) + sum(task.writes.values())
+
+
+def _join_gradients(program: Program, part: Part, apart: set[Task]) -> None:
+    """Neighbouring elementwise kernels become one, and a product adds its result to a sum."""
+    others = [task for each in program.parts if each is not part for task in each.backward]
+    outside = program.results.union(*[task.reads for task in others])
+    last_read = {at: step for step, task in enumerate(part.backward) for at in task.reads}
+    joined: list[Task] = []
+    for step, task in enumerate(part.backward):
+        first = joined[-1] if joined else None
+        if first is None or task.kind != "elementwise" or {task.forward, first.forward} & apart:
+            joined.append(task)
+            continue
+        passed = {at for at in first.writes if last_read.get(at) == step} - outside
+        if first.kind == "elementwise":
+            joined[-1] = _merged([first, task], passed)
+        elif first.kind == "matmul" and task.forward is None and passed:
+            both = _merged([first, task], passed)
+            joined[-1] = replace(first, reads=both.reads, writes=both.writes, calls=both.calls)
+        else:
+            joined.append(task)
+    part.backward = joined
 
 
 def _merged(tasks: list[Task], inner: set[int]) -> Task:
@@ -123,18 +158,37 @@ def _chunk(program: Program, part: Part, group: list[Task], chunks: int) -> None
 
 def _keep_activated_rows(program: Program, part: Part) -> None:
     """Unfused experts keep their hidden rows after the gate too, and their results unsorted."""
-    changed: dict[Task, Task] = {}
     for task in part.forward:
         if task.op == "experts" and len(task.writes) > 2:
             buffers = [program.buffers[at] for at in list(task.writes)[2:4]]
-            kept = {program.add(b._replace(name=f"{b.name}#unfused")): b.bytes for b in buffers}
-            changed[task] = replace(task, writes={**task.writes, **kept})
-            for gradient in part.backward:
-                if gradient.forward is task:
-                    reads = {**gradient.reads, **kept}
-                    changed[gradient] = replace(gradient, reads=reads, forward=changed[task])
-    part.forward = [changed.get(task, task) for task in part.forward]
-    part.backward = [changed.get(task, task) for task in part.backward]
+            _keep(program, part, task, [b._replace(name=f"{b.name}#unfused") for b in buffers])
+
+
+def _repeat_keys(program: Program, part: Part) -> None:
+    for task in part.forward:
+        if task.kind == "attention" and len(task.reads) > 2:
+            queries, *others = list(task.reads.items())[:3]
+            added = [
+                Buffer(round(queries[1] - size), f"{program.buffers[at].name}#repeated")
+                for at, size in others
+                if size < queries[1]
+            ]
+            _keep(program, part, task, added)
+
+
+def _keep(program: Program, part: Part, task: Task, buffers: list[Buffer]) -> None:
+    """The task writes these too, and its gradient reads them."""
+    kept = {program.add(each): each.bytes for each in buffers}
+    changed = replace(task, writes={**task.writes, **kept})
+    part.forward = [changed if each is task else each for each in part.forward]
+    part.backward = [
+        (
+            replace(each, reads={**each.reads, **kept}, forward=changed)
+            if each.forward is task
+            else each
+        )
+        for each in part.backward
+    ]
 
 
 def _split_attention(program: Program, part: Part) -> None:

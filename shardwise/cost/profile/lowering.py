@@ -209,6 +209,8 @@ class _Lowering:
             task.reduces = any([factor.kind != FREE for factor in rule.constraints.factors])
             if rule.contractions:
                 part.flops += self._count_products(step, task, load)
+        if operation.attributes.get("pooling_type") == "max":  # as int64
+            task.indices = 8 * self._size(outputs[0]) // self._itemsize(step.answer.outputs[0])
         eager.adjust(task, self._rows_bytes(step, load) if task.kind == "experts" else 0.0)
         task.exchanges = tuple([self._exchange(s, task.kind) for s in step.answer.exchanges])
         return task
@@ -237,9 +239,6 @@ class _Lowering:
             task.scores = prod([local[at] for at in shared])
             task.is_random = bool(step.operation.attributes.get("dropout"))
             task.kernels = 1
-        elif task.kind == "experts":  # the host launches a product for each expert
-            stacked = [each.spec.local_shape() for each in answer.inputs if len(each.cuts) == 3]
-            task.launches = len(products) * (stacked[0][0] if stacked else 1)
         return sum([max(each.flops(sizes), 0) for each in products])
 
     def _rows_bytes(self, step: ComputeStep, load: float) -> float:

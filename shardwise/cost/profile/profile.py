@@ -12,6 +12,8 @@ __all__: list[str] = []
 _ATTENTION_GRADIENT = 1.25
 # A score's softmax takes as long as so many FLOPs of its products, so narrow heads are slower.
 _SOFTMAX_FLOPS = 64
+# About so many FLOPs of a product take as long as a byte's trip to memory, on every shipped device.
+_FLOPS_PER_BYTE = 250
 
 
 class Work(NamedTuple):
@@ -19,7 +21,7 @@ class Work(NamedTuple):
 
     kernels: float = 0.0
     bytes: float = 0.0  # that elementwise kernels read and write
-    operand_bytes: float = 0.0  # and that products do
+    operand_bytes: float = 0.0  # of products and updates, beyond what their arithmetic hides
     # FLOPs, by the rate at which they run.
     matmul: float = 0.0
     fp8: float = 0.0
@@ -27,7 +29,6 @@ class Work(NamedTuple):
     attention: float = 0.0
     attention_gradient: float = 0.0
     experts: float = 0.0
-    launches: float = 0.0  # that cost only the host
 
 
 @dataclass(eq=False, slots=True)
@@ -177,12 +178,12 @@ def items_of(tasks: list[Task], has_fp8: bool) -> Iterator[Work | Exchange]:
             moved = sum(task.reads.values()) + sum(task.writes.values())
             rate = _rate_of(task, has_fp8)
             sums["kernels"] += task.kernels
-            sums["launches"] += task.launches
             sums["bytes"] += task.extra_traffic
             if not task.flops or (task.kind == "attention" and not task.scores):
                 sums["bytes"] += moved
             else:
-                sums["operand_bytes"] += moved
+                hidden = sum(task.reads.values()) * (1 - exposed_reads(task))
+                sums["operand_bytes"] += moved - hidden
             if rate == "fp8":  # each operand is read for its largest value, then cast
                 sums["bytes"] += 1.5 * sum(task.reads.values())
             sums[rate] += task.flops * (_ATTENTION_GRADIENT if rate == "attention_gradient" else 1)
@@ -194,6 +195,11 @@ def items_of(tasks: list[Task], has_fp8: bool) -> Iterator[Work | Exchange]:
             yield from task.exchanges
     if sums["kernels"]:
         yield Work(**sums)
+
+
+def exposed_reads(product: Task) -> float:
+    """Arithmetic hides the reading of the next operands, though not the writing of results."""
+    return max(1 - product.flops / _FLOPS_PER_BYTE / (sum(product.reads.values()) or 1), 0.0)
 
 
 def _rate_of(task: Task, has_fp8: bool) -> str:

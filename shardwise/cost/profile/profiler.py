@@ -83,6 +83,7 @@ class Profiler:
             trainer.fused_elementwise,
             trainer.fused_loss,
             trainer.loss_chunks,
+            trainer.repeats_keys,
         )
         policy = trainer.selective if recompute == "selective" else recompute
         again = Recomputation(

@@ -63,6 +63,7 @@ class Task:
     kernels: int = 1
     scratch: int = 0  # bytes that it holds only while it runs
     extra_traffic: float = 0.0  # and those that it moves besides its buffers
+    indices: int = 0  # and those of the positions that it keeps for its gradient
     itemsize: int = 2  # of what it multiplies
     scores: float = 0.0  # of attention: how many there are, masked or not
     visible: float = 1.0  # and the share of them that its FLOPs count
@@ -71,7 +72,6 @@ class Task:
     is_loss: bool = False  # whether it comes after the last weight
     reduces: bool = False
     calls: tuple[Call, ...] = ()  # a fused task runs several
-    launches: int = 0  # by the host, besides `kernels`, of work that runs side by side
 
 
 @dataclass(eq=False, slots=True)

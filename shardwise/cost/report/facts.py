@@ -8,8 +8,9 @@ from shardwise.plan.report.peak import Group, groups_of
 from shardwise.plan.report.totals import counted
 from shardwise.plan.units import size_text, three_digits
 
-# Most published runs are predicted within this share, in time and in memory: see docs/costs.md.
-USUAL_ERROR = 0.10
+# The errors on published runs of models left out of the fit, as docs/costs.md gives them.
+TIME_ERROR, MEMORY_ERROR, RARE_ERROR = 0.07, 0.05, 0.16
+USUAL_ERROR = 0.10  # most of them are within this share, so a closer verdict is open
 
 SLACK = "allocator's slack"
 _GROUPS = {"kv_cache": KV_CACHE}
@@ -64,10 +65,15 @@ def is_close(estimate: Estimate) -> bool:
 
 
 def error_text(train: bool) -> str:
-    usual = f"These are estimates: expect an error of up to about {USUAL_ERROR:.0%}"
+    found = (
+        f"off by {TIME_ERROR:.0%} in time and {MEMORY_ERROR:.0%} in memory on average, and one in "
+        f"ten by {RARE_ERROR:.0%} or more"
+    )
     if train:
-        return f"{usual} in time and memory, and at times more."
-    return f"{usual} in training, and more here, as no measured run checks a forward pass."
+        return f"These are estimates. Those of published runs were {found}."
+    return (
+        f"These are estimates, and no measured run checks a forward pass. Training's were {found}."
+    )
 
 
 def time_parts(estimate: Estimate) -> dict[str, float]:

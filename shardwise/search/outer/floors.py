@@ -88,7 +88,8 @@ def _scaled(small: Estimate, micro_batch: int) -> Pass:
 
 
 def _grown(item: Work | Exchange, factor: float) -> Work | Exchange:
-    if isinstance(item, Work):  # the operands of products include weights, which do not grow
+    if isinstance(item, Work):  # a larger product may hide all the reading of its weights
         grown = Work(*[amount * factor for amount in item])
-        return grown._replace(kernels=item.kernels, operand_bytes=item.operand_bytes)
+        exposed = item.operand_bytes * (factor == 1)
+        return grown._replace(kernels=item.kernels, operand_bytes=exposed)
     return item._replace(bytes=round(item.bytes * factor))

@@ -11,12 +11,12 @@ network_bandwidth: 200 Gbit/s
 link_efficiency: 0.8
 link_latency: 35us
 
-matmul_efficiency: 0.87
-attention_efficiency: 0.65
-memory_efficiency: 0.8
-network_efficiency: 0.9
-kernel_latency: 5us
-network_latency: 10us
+matmul_efficiency: 0.85
+attention_efficiency: 0.51
+memory_efficiency: 0.61
+network_efficiency: 0.92
+kernel_latency: 5.03us
+network_latency: 7.48us
 
 sources:
   bf16, fp32, memory_bandwidth: NVIDIA's datasheet, through stas00/ml-engineering, compute/accelerator

@@ -13,13 +13,13 @@ link_efficiency: 0.76
 all_reduce_bandwidth: 800 GB/s
 link_latency: 35us
 
-matmul_efficiency: 0.6
+matmul_efficiency: 0.44
 attention_efficiency: 0.17
-tuned_attention_efficiency: 0.5
-memory_efficiency: 0.8
-network_efficiency: 0.9
-kernel_latency: 5us
-network_latency: 10us
+tuned_attention_efficiency: 0.49
+memory_efficiency: 0.61
+network_efficiency: 0.92
+kernel_latency: 5.03us
+network_latency: 7.48us
 
 sources:
   bf16, fp8, fp32, memory_bandwidth: NVIDIA's datasheet, through stas00/ml-engineering, compute/accelerator

@@ -13,13 +13,13 @@ link_efficiency: 0.82
 all_reduce_bandwidth: 485 GB/s
 link_latency: 35us
 
-matmul_efficiency: 0.78
-attention_efficiency: 0.35
-tuned_attention_efficiency: 0.6
-memory_efficiency: 0.8
-network_efficiency: 0.9
-kernel_latency: 5us
-network_latency: 10us
+matmul_efficiency: 0.68
+attention_efficiency: 0.29
+tuned_attention_efficiency: 0.62
+memory_efficiency: 0.61
+network_efficiency: 0.92
+kernel_latency: 5.03us
+network_latency: 7.48us
 
 sources:
   bf16, fp8, fp32, memory_bandwidth: NVIDIA's datasheet, through stas00/ml-engineering, compute/accelerator

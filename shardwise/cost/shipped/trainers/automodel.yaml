@@ -3,7 +3,7 @@ version: 1
 extends: torchtitan
 
 dispatches_by_node: true
-expert_overlap: 0.4
+expert_overlap: 0.78
 
 sources:
   dispatches_by_node: DeepEP

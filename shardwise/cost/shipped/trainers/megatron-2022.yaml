@@ -4,10 +4,10 @@ extends: megatron
 
 fused_attention: false
 fused_loss: false
-pipeline_overlap: 0.6
-launch_time: 60us
+splits_sends: true
+pipeline_overlap: 0
 
 sources:
   fused_attention, fused_loss: Korthikanti et al., arXiv 2205.05198
-  launch_time: fitted to published runs
-  pipeline_overlap: fitted to published runs; it stands for splitting each send among tp
+  splits_sends: its option scatter_gather_tensors_in_pipeline
+  pipeline_overlap: it waits for each transfer

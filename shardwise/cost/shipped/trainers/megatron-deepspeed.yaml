@@ -5,7 +5,7 @@ extends: megatron-2022
 fp32_gradients: false
 fp32_reduction: false
 tensor_overlap: 0
-kernel_speed: 0.95
+kernel_speed: 0.97
 
 sources:
   fp32_gradients, fp32_reduction: DeepSpeed's fp16 optimizer

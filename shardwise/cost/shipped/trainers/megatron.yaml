@@ -16,11 +16,11 @@ keeps_gradients: true
 copies_gradients: false
 reshards_in_pipeline: true
 optimizer_kernel: fused
-tensor_overlap: 0.25
+tensor_overlap: 0.35
 context_overlap: 0.5
 pipeline_overlap: 0.5
 data_overlap: 0
-launch_time: 60us
+launch_time: 83.7us
 
 sources:
   fused_norms, fused_elementwise, fused_loss, tuned_attention, optimizer_kernel: >-

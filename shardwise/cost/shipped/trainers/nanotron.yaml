@@ -6,7 +6,7 @@ master_weights: true
 keeps_gradients: true
 copies_gradients: true
 optimizer_kernel: fused
-workspace: 512 MiB
+workspace: 577 MiB
 
 sources:
   fused_norms: its TritonRMSNorm

@@ -6,11 +6,11 @@ selective: elementwise
 fp32_gradients: false
 fp32_reduction: false
 dispatches_by_node: true
-tensor_overlap: 0.7
+tensor_overlap: 0.82
 context_overlap: 0.8
-expert_overlap: 0.4
+expert_overlap: 0.78
 pipeline_overlap: 0.8
-data_overlap: 0.75
+data_overlap: 0.83
 
 sources:
   selective: recompute_modules of layernorm and moe_act, as in Megatron-MoE-ModelZoo

@@ -5,9 +5,9 @@ fused_attention: true
 selective: per-op
 copies_gradients: true
 optimizer_kernel: foreach
-data_overlap: 0.75
-allocator_slack: 0.1
-spare_blocks: 1
+data_overlap: 0.83
+allocator_slack: 0.077
+spare_blocks: 0.72
 
 sources:
   fused_attention: torch.nn.functional.scaled_dot_product_attention

@@ -9,9 +9,9 @@ keeps_gradients: true
 copies_gradients: false
 data_overlap: 0
 kernel_speed: 0.95
-allocator_slack: 0.15
-spare_blocks: 2
-stream_slack: 0.2
+allocator_slack: 0.14
+spare_blocks: 2.1
+stream_slack: 0.27
 
 sources:
   master_weights, fp32_gradients, fp32_reduction, keeps_gradients, copies_gradients: >-

@@ -2,7 +2,9 @@
 version: 1
 extends: pytorch
 
+repeats_keys: true
 optimizer_kernel: fused
 
 sources:
+  repeats_keys: its MultiHeadAttention expands them before the kernel
   optimizer_kernel: its configs give AdamW fused=True
