@@ -82,7 +82,8 @@ def test_each_sharding_that_the_constraints_allow_is_answered_as_they_say(op):
                 continue
             outputs, pending = {}, {}
             for out in constraints.outputs:
-                summed = () if sharded & {*factors_in(out.axes)} else sharded & {*out.reduces}
+                is_cut = not out.sliced and sharded & {*factors_in(out.axes)}
+                summed = () if is_cut else sharded & {*out.reduces}
                 partial = dict(zip("a", [constraints.factors[f].kind for f in summed]))
                 outputs[out.name] = laid_out(out, sharded, partial, not out.sliced)
                 pending[out.plus] = partial

@@ -170,6 +170,9 @@ def test_make_check_and_make_generate_in_a_checkout(tmp_path):
     meant = SCALED.replace("  backward :", "  replicated : true\n  backward :")
     (tmp_path / "ops.yaml").write_text(meant)
     (tmp_path / "backward.yaml").write_text("")
+    (tmp_path / "aten.yaml").write_text(entry("aten_plain", rule="n -> n"))
+    for rules in (tmp_path / "shardwise" / "rules" / "aten").glob("[a-z]*.py"):
+        rules.unlink()
 
     def make(target):
         ready = ["VENV=env", "--old-file=env/.has-generate", f"RUN={sys.executable}"]

@@ -127,13 +127,20 @@ def random_placements(placer, shape, chance):
     return placer.fitting(tuple(chance.choice(choices) for _ in placer.sizes), shape)
 
 
+def with_some_sharded(placer, leaves, chance):
+    for _ in range(100):
+        given = [placer.moved(x, random_placements(placer, x.shape, chance)) for x in leaves]
+        if any(isinstance(x, DTensor) for x in given):
+            return given
+    raise AssertionError("no argument can be sharded")
+
+
 def check_call(name, mesh, seed):
-    """Whether any argument was sharded."""
     (shapes, call), chance = CALLS[name], random.Random(f"{name}{seed}")
     scope = Scope(placer := Placer(device_mesh(mesh)))
     torch.manual_seed(seed)
     leaves = [torch.randn(shape, requires_grad=True) for shape in shapes]
-    given = [placer.moved(x, random_placements(placer, x.shape, chance)) for x in leaves]
+    given = with_some_sharded(placer, leaves, chance)
     found = []
     with scope:
         actual = call(*given)
@@ -148,7 +155,6 @@ def check_call(name, mesh, seed):
         raise AssertionError(
             f"{name}, {[getattr(x, 'placements', None) for x in given]}"
         ) from error
-    return any(isinstance(x, DTensor) for x in given)
 
 
 def check_writes_through_views():
@@ -165,5 +171,5 @@ def check_writes_through_views():
 
 
 def check_calls(mesh, seeds):
-    """The number of calls that had a sharded argument."""
-    return sum(check_call(name, mesh, seed) for name in CALLS for seed in seeds)
+    """The number of calls checked."""
+    return len([check_call(name, mesh, seed) for name in CALLS for seed in seeds])

@@ -12,7 +12,7 @@ from tests.runtime.ranks import on_ranks  # noqa: E402
 
 
 def test_calls_in_random_placements():
-    assert on_ranks(2, eager_calls.check_calls, "tp=2", [0])[0] > len(eager_calls.CALLS) * 0.8
+    assert on_ranks(2, eager_calls.check_calls, "tp=2", [0])[0] == len(eager_calls.CALLS)
 
 
 def test_writes_through_views():

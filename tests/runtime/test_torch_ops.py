@@ -45,7 +45,7 @@ CALLS = {
     "scale_each": (lambda x, y, s: torch.mm(*own.scale_each([x, y], s)), [(3, 4), (4, 2), ()]),
     "gated": (own.gated, [(4,), (4,)]),
     "add_rms_norm": (lambda *x: torch.mul(*fused.add_rms_norm(*x)), [(5, 4), (5, 4), (4,)]),
-    "scaled_matmul": (fused.scaled_matmul, [(3, 256), (200, 256), (3, 2), (2, 2), (200,)]),
+    "custom_scaled_matmul": (fused.scaled_matmul, [(3, 256), (200, 256), (3, 2), (2, 2), (200,)]),
     "linear_cross_entropy": (lambda *x: fused.linear_cross_entropy(*x, LABELS), [(5, 3), (4, 3)]),
     "selective_scan": (
         lambda *x: fused.selective_scan(*x)[0],
@@ -136,7 +136,7 @@ def ranks_give_pytorchs_values(registry, name, parameter, axis):
         ("heads", 0, 1),  # each rank has its own count
         ("twice", 0, 1),
         ("scale_each", 0, 0),
-        ("scaled_matmul", 1, 1),
+        ("custom_scaled_matmul", 1, 1),
         ("selective_scan", 2, 1),
     ],
     ids=lambda case: case[0],
