@@ -7,24 +7,16 @@ import shlex
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from shardwise import registry
 from shardwise.cli import main
+from tests.docs.pages import BLOCK, PAGES, ROOT, blocks
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"(<!-- not run -->\n)?```(\w+)\n(.*?)```", re.DOTALL)
 FRAMEWORKS = re.compile(
     r"(?:import|from) (?:shardwise\.)?(torch|dtensor|jax|paddle|transformers)\b"
 )
-
-
-def blocks(page, *languages):
-    found = BLOCK.findall(page.read_text(encoding="utf-8"))
-    return [(kind, text) for skipped, kind, text in found if kind in languages and not skipped]
 
 
 def pages_with(*languages):
@@ -107,7 +99,7 @@ def test_the_readme_lists_every_page():
 
 def test_the_readme_counts_the_ops():
     readme = " ".join(PAGES[0].read_text(encoding="utf-8").split())
-    count, without = re.search(r"(\d+) ops\*\*.*? All but (\w+) have a rule", readme).groups()
+    count, without = re.search(r"(\d+) built-in ops.*? All but (\w+) built-in", readme).groups()
     assert int(count) == len(registry.OPS)
     numbers = ["none", "one", "two", "three", "four", "five", "six"]
     assert numbers.index(without) == sum(op.is_default for op in registry.OPS)
