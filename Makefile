@@ -25,7 +25,8 @@ applied: $(VENV)/.has-dev
 # A process for each, as they change PyTorch's state.
 trainers: $(TRAINERS)/.installed
 	status=0; for check in tests/emit/trainers/check_*.py; do \
-	  OMP_NUM_THREADS=1 PYTHONPATH=$(TRAINERS) $(RUN) -m pytest -qs -W ignore $$check || status=1; \
+	  OMP_NUM_THREADS=1 PYTHONPATH=$(TRAINERS) $(RUN) -m pytest -qs --tb=short -p no:logging -W ignore \
+	    $$check || status=1; \
 	done; exit $$status
 
 verify-aten: $(VENV)/.has-torch

@@ -41,6 +41,10 @@ class Handover:
         self.micro_batches = micro_batches_of(self.batch, micro_batch, self.replicas, among)
         self.micro_batch = self.batch // self.replicas // self.micro_batches
         self.precision = job.precision or self._own_precision()
+        self.note(
+            "It trains in fp32, as the weights are; for mixed precision, plan bf16-mixed.",
+            self.train and self.precision == "fp32" and not job.precision,
+        )
         self.recompute = job.recompute
 
         self.copies = self.size(usage.data)  # of each parameter, unless ZeRO shards it

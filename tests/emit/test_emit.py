@@ -113,6 +113,25 @@ def test_a_tp_plan_undoes_what_the_models_own_would_add(transformers):
     assert plan["model.layers.*.self_attn.q_proj"] == plan["lm_head"] == "replicate"
 
 
+def test_a_forward_plans_tp_plan_is_safe_to_train_with():
+    graph = Graph()
+    x, scale = graph.input("x", (4, 8)), graph.parameter("gain.weight", ())
+    for module in "up", "gain", "down":
+        with graph.module(module):
+            if module == "gain":
+                x = graph.call("multiply", x, scale)
+            else:
+                weight = graph.parameter(f"{module}.weight", (8, 8))
+                x = graph.call("matmul", x, weight, transpose_y=True)
+    graph.output(x)
+    layout = Layout(parameters={"up.weight": ["tp", None], "down.weight": [None, "tp"]})
+    assert emit("hf", make_plan(graph, Mesh(tp=2), layout)).settings["tp_plan"] == {
+        "up": "colwise",
+        "gain": "replicated_with_grad_allreduce",
+        "down": "rowwise",
+    }
+
+
 def test_what_the_trainer_does_otherwise_is_said(transformers):
     def notes(target, layout):
         return " ".join(emitted(target, "llama", "dp=2,tp=2", layout).notes)

@@ -45,8 +45,8 @@ class _Walk:
         self.by_module: dict[str, str] = {}
         self.obstacles: list[str] = []
         self.styled: set[str] = set()  # parameters
-        trained = [name for name in usage.parameters if usage.graph.values[name].trainable]
-        self.has_gradient = usage.downstream(trained if usage.plan.train else ())
+        # Whatever was planned, as a user may train under the same tp_plan.
+        self.has_gradient = usage.downstream(usage.parameters)
         self.from_inputs = usage.downstream(usage.given("input"))
         self.weights = {name: [name] for name in usage.parameters}  # of what is made of them alone
 

@@ -7,11 +7,13 @@ import shlex
 import sys
 import typing
 import warnings
+from itertools import product
 from math import prod
 
 import pytest
 import torch
 import typing_extensions
+from torch.nn import Module
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from tests.emit.trainers.candidates import candidates
@@ -21,6 +23,8 @@ typing.override = typing_extensions.override  # new in Python 3.12
 from megatron.core import parallel_state  # noqa: E402
 from megatron.core.models.gpt import GPTModel  # noqa: E402
 from megatron.core.models.gpt.gpt_layer_specs import get_gpt_decoder_block_spec  # noqa: E402
+from megatron.core.transformer import transformer_config  # noqa: E402
+from megatron.core.transformer.dot_product_attention import DotProductAttention  # noqa: E402
 from megatron.core.transformer.transformer_block import get_num_layers_to_build  # noqa: E402
 from megatron.training import arguments  # noqa: E402
 from megatron.training.argument_utils import core_transformer_config_from_args  # noqa: E402
@@ -32,6 +36,10 @@ OTHERS = "--mock-data --tokenizer-type NullTokenizer --lr 1e-4 --train-iters 1 -
 
 @pytest.fixture(autouse=True)
 def hopper(monkeypatch):
+    """Stands in for an H100 and Transformer Engine."""
+    monkeypatch.setattr(transformer_config, "is_te_min_version", lambda *_: True)
+    # It has no weights, and Megatron's own lacks latent attention's arguments.
+    monkeypatch.setattr(DotProductAttention, "__init__", lambda own, *_, **__: Module.__init__(own))
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda *_: (9, 0))
     monkeypatch.setattr(torch.cuda, "current_device", lambda: "cpu")
     monkeypatch.setattr(torch.cuda, "Stream", object)
@@ -53,12 +61,12 @@ def test_flags_are_accepted(name, monkeypatch):
 
         at_once = args.micro_batch_size * args.data_parallel_size
         assert args.global_batch_size == at_once * estimate.micro_batches
-        chunks = range(args.virtual_pipeline_model_parallel_size or 1)
-        layers = [
-            get_num_layers_to_build(config, chunk if len(chunks) > 1 else None, stage)
-            for chunk in chunks
-            for stage in range(args.pipeline_model_parallel_size)
-        ]
+        layers, virtual = [], args.virtual_pipeline_model_parallel_size
+        monkeypatch.setattr(parallel_state, "_VIRTUAL_PIPELINE_MODEL_PARALLEL_WORLD_SIZE", virtual)
+        for chunk, stage in product(range(virtual or 1), range(args.pipeline_model_parallel_size)):
+            parallel_state.set_pipeline_model_parallel_rank(stage)
+            layers.append(get_num_layers_to_build(config, virtual and chunk, stage))
+        parallel_state.set_pipeline_model_parallel_rank(None)
         assert layers == estimate.chunk_layers()
         job = estimate.job
         if len(layers) == 1 and not job.zero:
@@ -93,7 +101,11 @@ def weights_of_a_rank(args):
             share_embeddings_and_output_weights=not args.untie_embeddings_and_output_weights,
             position_embedding_type=args.position_embedding_type,
         )
-        return sum(parameter.numel() for parameter in model.parameters())
+        # These layers shard latent attention's first projections; Transformer Engine's do not.
+        return sum(
+            weight.numel() * (args.tensor_model_parallel_size if "_down_proj" in key else 1)
+            for key, weight in model.named_parameters()
+        )
     finally:
         parallel_state.destroy_model_parallel()
         torch.distributed.destroy_process_group()
