@@ -19,7 +19,7 @@ from shardwise.errors import ShardingError
 from shardwise.mesh import Mesh
 from shardwise.plan import Layout
 from shardwise.search.inner.search import find_layout
-from shardwise.search.outer.floors import Floors, Pass, least_memory, state_of
+from shardwise.search.outer.floors import Floors, Pass, least_memory, state_of, without_bubble
 from shardwise.search.outer.layouts import FOUND, Source
 from shardwise.search.outer.result import TIE, Candidate
 from shardwise.search.outer.space import Division, Family, Space, Zero, extends
@@ -246,11 +246,18 @@ class Branching:
 
     def _share(self, family: Family, size: int, level: str, zeros: list[Zero]) -> bool:
         """Estimates ZeRO stages, then virtual stages with the fastest. True if all of them fit."""
-        tried = [self._try(family, self._job(size, level, zero)) for zero in zeros]
-        fitting = sorted(filter(self._fits, filter(None, tried)), key=lambda e: e.step_seconds)
+        fitting = []
+        for zero in reversed(zeros):
+            estimate = self._try(family, self._job(size, level, zero))
+            if estimate and self._fits(estimate):
+                fitting.append(estimate)
+            elif estimate and not zero[1] and estimate.reserved_bytes > self._memory * _SURELY_OVER:
+                break  # the lower stages hold more
+        fitting.sort(key=_rank)
         has_room, last = len(fitting) == len(zeros), inf
+        busy = min(map(without_bubble, fitting), default=inf)
         for chunks in reversed(self._space.virtual_stages(family, size)[1:]):
-            if self._floors.step(family, size, level, chunks) > self._threshold(family):
+            if max(busy, self._floors.step(family, size, level, chunks)) > self._threshold(family):
                 break
             for plain in fitting:
                 estimate = self._try(family, replace(plain.job, virtual_stages=chunks))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from statistics import fmean
 from typing import NamedTuple
 
 from shardwise.cost import Estimate
@@ -60,6 +61,11 @@ class Floors:
         chunks = chunks or space.virtual_stages(family, micro_batch)[-1]
         count, stages = space.count(family, micro_batch), family.pp
         return max(count * own.seconds, (count + (stages - 1) / chunks) * own.in_layers) / stages
+
+
+def without_bubble(estimate: Estimate) -> float:
+    """The stages' mean busy time, which virtual stages do not lower."""
+    return fmean([stage.compute_seconds + stage.exposed_seconds for stage in estimate.stages])
 
 
 def state_of(estimate: Estimate) -> list[int]:

@@ -185,7 +185,7 @@ class Space:
             stages = [3 if pins.zero is None else pins.zero]
         elif replicas == 1 and not pins.shard_group:
             # With nothing to shard, FSDP still casts the weights in place of autocast.
-            casts = self.estimator.train and not (self.trainer and self.trainer.master_weights)
+            casts = self.estimator.train and not self.trainer and (sizes or family.pp > 1)
             stages = stages[:1] + [stage for stage in stages[1:] if stage == 3 and casts]
         elif not self.estimator.train:
             stages = [stage for stage in stages if stage in (0, 3)]
