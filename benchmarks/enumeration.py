@@ -1,5 +1,6 @@
 """Every candidate of a search, estimated with no pruning. Nothing here needs PyTorch."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -8,7 +9,7 @@ from math import prod
 from shardwise import Mesh, ShardingError
 from shardwise.cost.division import divisors
 from shardwise.cost.job import RECOMPUTATIONS
-from shardwise.cost.profile.profiler import batch_axes, data_axes, named_axes
+from shardwise.cost.profile.profiler import batch_axes, data_axes, named_axes, stores_in_shards
 from shardwise.plan import Graph, Layout
 
 
@@ -59,14 +60,15 @@ def _with_all_settings(estimate, mesh, layout, job, zeros):
     pp, replicas = mesh.axes["pp"], prod(mesh.axes[axis] for axis in batch_axes(layout))
     groups = divisors(prod(mesh.axes[axis] for axis in data_axes(layout)))[1:-1]
     shares = [(zero, None) for zero in zeros] + [(zeros[-1], group) for group in groups]
-    for size, (zero, group), recompute in product(
-        divisors(job.batch // replicas), shares, RECOMPUTATIONS
-    ):
-        own = replace(job, micro_batch=size, zero=zero, shard_group=group, recompute=recompute)
-        try:
-            plain = estimate(own)
-        except ShardingError:
+    sizes = []
+    for size in divisors(job.batch // replicas):
+        with suppress(ShardingError):  # once for all settings, as a refusal is not remembered
+            sizes.append(estimate(replace(job, micro_batch=size)).job.micro_batch)
+    for size, (zero, group), recompute in product(sizes, shares, RECOMPUTATIONS):
+        if stores_in_shards(layout) and zero != 3:
             continue
+        own = replace(job, micro_batch=size, zero=zero, shard_group=group, recompute=recompute)
+        plain = estimate(own)
         yield plain
         layers, rest = divmod(sum(stage.layers for stage in plain.stages), pp)
         if pp > 1 and not rest and plain.micro_batches % pp == 0:  # as interleaving requires

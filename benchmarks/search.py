@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from dataclasses import replace
+from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
@@ -108,24 +109,31 @@ def scaling(folder):
         print(f"  {name:30}{small:5.1f} s to {large:5.1f} s, {large / small:.2f} x", flush=True)
 
 
+def enumerated_jobs(folder):
+    from benchmarks.search_models import graph_of
+
+    for name, (config, devices, batch, seq) in ENUMERATED.items():
+        model = SymbolicModel(saved(folder, config), dtype="bfloat16", train=True)
+        yield name, Estimator(model), devices, Job(batch=batch, seq=seq)
+    for name in "DiT", "U-Net":
+        yield name, Estimator(graph_of(name.lower().replace("-", ""))), 8, Job(batch=32)
+
+
 def pruning(folder):
     print("The step over the best of all shipped layouts, meshes and settings, as memory shrinks")
     device = Device.load("h100-sxm")
-    for name, (config, devices, batch, seq) in ENUMERATED.items():
-        estimator = Estimator(SymbolicModel(saved(folder, config), dtype="bfloat16", train=True))
-        rivals = list(enumerated(estimator, Cluster(device), devices, Job(batch=batch, seq=seq)))
-        sizes, ratios, most = sorted(each.reserved_bytes for each in rivals), [], 0
-        for cap in [sizes[int(share * (len(sizes) - 1))] for share in SHARES]:
-            best = min(each.step_seconds for each in rivals if each.reserved_bytes <= cap)
+    for name, estimator, devices, job in enumerated_jobs(folder):
+        everything = enumerated(estimator, Cluster(device), devices, job)
+        rivals = sorted((each.reserved_bytes, each.step_seconds) for each in everything)
+        ratios, most = [], 0
+        for cap, _ in [rivals[int(share * (len(rivals) - 1))] for share in SHARES]:
+            best = min(seconds for size, seconds in rivals if size <= cap)
             cluster = Cluster(replace(device, memory=cap))
-            found = search(estimator, cluster, devices, batch=batch, seq=seq, margin=0)
-            ratios.append(
-                f"{found.best.estimate.step_seconds / best:.3f}" if found.best else "none"
-            )
+            found = search(estimator, cluster, devices, batch=job.batch, seq=job.seq, margin=0)
+            ratios.append(found.best.estimate.step_seconds / best if found.best else inf)
             most = max(most, len(found.tried))
-        print(
-            f"  {name:10}{' '.join(ratios)}, in {most:,} estimates of {len(rivals):,}", flush=True
-        )
+        cells = "".join(f"{ratio:7.3f}" for ratio in ratios)
+        print(f"  {name:10}{cells}, in {most:,} estimates against {len(rivals):,}", flush=True)
 
 
 def main():

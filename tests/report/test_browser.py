@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from shardwise import Mesh
+from shardwise import Mesh, search
 from shardwise.cost import Estimator, Job, report
 from shardwise.plan.report import html_report
 from shardwise.plan.units import size_text
@@ -109,6 +109,19 @@ def test_a_huge_mesh_fits_a_phone(show):
     open_everything(page)
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     assert page.locator(".devices").first.locator("td").last.inner_text() == "1048575"
+
+
+def test_a_point_of_a_search_opens_its_candidate(show):
+    pytest.importorskip("highspy")
+    found = search.search(Estimator(stack(name=HOSTILE)), H100, 2)
+    page = show(search.html_report(found, command=lambda each: ["plan", HOSTILE]), width=400)
+    assert page.locator("h1").inner_text() == HOSTILE
+    assert page.locator("a.dot").count() == len(found.candidates) > 1
+    assert page.locator(".breakdown:visible").count() == 0
+    page.locator("a.dot.best").click()
+    assert "onerror" in page.locator(".breakdown:visible .command").inner_text()
+    assert str(found.best.mesh) in page.locator(".candidate.open tr").first.inner_text()
+    assert page.evaluate("document.documentElement.scrollWidth") == 400
 
 
 def test_the_timeline_has_a_lane_for_each_stage_and_stream(show):

@@ -76,7 +76,8 @@ def search(
     pins = Pins(mesh, sources, micro_batch, zero, shard_group, recompute, virtual_stages)
     name = trainer.name if isinstance(trainer, Trainer) else None
     if target is not None:
-        trainer, name = trainer or Trainer.load(target_of(target).trainer), target.strip().lower()
+        usual, name = target_of(target).trainer, target.strip().lower()
+        trainer = trainer or Trainer.load(usual)
     check_mesh(mesh, devices, limits_of(name), name)
     if batch is None and estimator._graph is None:
         batch = devices * (micro_batch or 1)
