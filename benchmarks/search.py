@@ -47,7 +47,7 @@ ENUMERATED = {
     "T5": ({"model_type": "t5", "d_model": 2048, "d_ff": 8192, "num_heads": 32}, 8, 32, 512),
     "ViT": ({"model_type": "vit", "hidden_size": 1536, "intermediate_size": 6144}, 8, 64, None),
 }
-SHARES = 1, 0.5, 0.2, 0.05, 0.01  # of the candidates, that each memory cap admits
+SHARES = 1, 0.5, 0.3, 0.2, 0.1, 0.05, 0.01  # of the candidates, that each memory cap admits
 
 
 class Run(NamedTuple):

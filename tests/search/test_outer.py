@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import product
 
 import pytest
 
@@ -7,7 +8,10 @@ from shardwise import Mesh, ShardingError
 from shardwise.cost import Cluster, Device, Estimator, Job, Trainer
 from shardwise.plan import Layout
 from shardwise.search import search
+from shardwise.search.outer.floors import Floors
+from shardwise.search.outer.layouts import source_of
 from shardwise.search.outer.limits import limits_of
+from shardwise.search.outer.space import Family, Pins, Space
 
 pytest.importorskip("highspy")
 
@@ -38,6 +42,17 @@ def test_pruning_finds_what_enumeration_finds(estimator, everything, share):
     assert found.best.estimate.step_seconds == pytest.approx(best)
     assert all(each.estimate.reserved_bytes <= cap for each in found.candidates)
     assert len(found.tried) < len(everything)
+
+
+@pytest.mark.parametrize("recompute", ["none", "selective", "full"])
+def test_the_bound_of_a_setting_is_under_all_its_estimates(estimator, recompute):
+    pins = Pins(None, (), None, None, None, None, None)
+    space = Space(estimator, cluster(), Job(**JOB), None, limits_of(None), pins)
+    family = Family(source_of("data-parallel"), (), dp=1, pp=1)
+    for size, zero in product((1, 8), (0, 3)):
+        job = Job(micro_batch=size, zero=zero, recompute=recompute, **JOB)
+        estimate = estimator.estimate(cluster(), Mesh(dp=1), family.source.layout, job)
+        assert Floors(space).step(family, size, recompute) <= estimate.step_seconds
 
 
 def test_the_same_input_gives_the_same_answer_whatever_came_before(estimator):

@@ -164,8 +164,8 @@ class Branching:
             return self._push(inherited, partial(self._divide, division))
         found = [self._add(source, division) for source in self._space.sources(division)]
         searched = prod([size for axis, size in division if axis not in ("ep", "cp")])
-        most = self._space.whole.parameters * (_UNSHARDED + (1 - _UNSHARDED) / searched)
-        if self._space.pins.layouts or not any([own[1].parameters <= most for own in found if own]):
+        most = self._space.weights * (_UNSHARDED + (1 - _UNSHARDED) / searched)
+        if self._space.pins.layouts or not any([own[1].weights <= most for own in found if own]):
             for layout in self._space.partials(division):
                 found.append(self._add_first_found(layout, division))
         self._divisions[division] = min([own[0] for own in found if own], default=floor)

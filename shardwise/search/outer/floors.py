@@ -9,7 +9,7 @@ from shardwise.cost import Estimate
 from shardwise.cost.profile.profile import Work
 from shardwise.cost.profile.tasks import Exchange
 from shardwise.cost.timeline import Prices
-from shardwise.search.outer.space import Family, Space, size_of
+from shardwise.search.outer.space import Family, Space, size_of, weights_of
 
 __all__: list[str] = []
 
@@ -21,7 +21,7 @@ class Pass(NamedTuple):
 
     seconds: float
     in_layers: float
-    parameters: int  # bytes on a device
+    weights: int  # their elements on a device
 
 
 class Floors:
@@ -36,7 +36,8 @@ class Floors:
         space = self._space
         alone = family._replace(pp=1, dp=family.dp if space.has_fixed_sizes else 1)
         if (key := (alone, recompute)) not in self._smallest:
-            job = replace(space.job, recompute=recompute)
+            # The highest stage, as autocast's casts make the pass of the lower ones longer.
+            job = replace(space.job, recompute=recompute, zero=space.stages(family)[-1])
             if not space.has_fixed_sizes:
                 job = replace(job, batch=(space.pins.micro_batch or 1) * space.replicas(alone))
             mesh, layout = space.mesh(alone), family.source.layout
@@ -90,7 +91,7 @@ def _scaled(small: Estimate, micro_batch: int) -> Pass:
         for phase in part.forward, part.backward:
             items = tuple([_grown(item, factor) for item in phase.items])
             seconds[part.is_layer] += count * prices.of(replace(phase, items=items)).seconds
-    return Pass(sum(seconds), seconds[True], small.stages[0].memory.parameters)
+    return Pass(sum(seconds), seconds[True], weights_of(small))
 
 
 def _grown(item: Work | Exchange, factor: float) -> Work | Exchange:

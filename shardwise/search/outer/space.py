@@ -7,7 +7,7 @@ from itertools import permutations
 from math import prod
 from typing import NamedTuple
 
-from shardwise.cost import Cluster, Estimator, Job, Trainer
+from shardwise.cost import Cluster, Estimate, Estimator, Job, Trainer
 from shardwise.cost.division import divisors
 from shardwise.cost.network import Network
 from shardwise.cost.profile.profiler import batch_axes, data_axes, named_axes, stores_in_shards
@@ -69,6 +69,7 @@ class Space:
         whole = estimator.estimate(cluster, Mesh(dp=1), data_layout(frozenset()), alone, trainer)
         graph, stage = whole._rates().planner.training.graph, whole.stages[0]
         self.name, self.layers, self.whole = graph.name, stage.layers, stage.memory
+        self.weights = weights_of(whole)
         self.batch = job.batch or whole.job.batch or 1
         self.at_once = whole.job.micro_batch or 1  # the examples that a fixed graph holds
         self.job = replace(job, batch=self.batch)
@@ -176,19 +177,21 @@ class Space:
         at_once = self.at_once if self.has_fixed_sizes else micro_batch * self.replicas(family)
         return self.batch // at_once
 
+    def stages(self, family: Family) -> list[int]:
+        """Of ZeRO, from the lowest."""
+        if self.pins.zero is not None or stores_in_shards(family.source.layout):
+            return [3 if self.pins.zero is None else self.pins.zero]
+        return [stage for stage in self.limits.zero if self.estimator.train or stage in (0, 3)]
+
     def zeros(self, family: Family, with_every_group: bool = False) -> list[Zero]:
         """The leanest comes last."""
         layout, pins, sizes = family.source.layout, self.pins, dict(family.division)
         inner = prod([sizes.get(axis, 1) for axis in _axes_of(layout)[2]])
-        replicas, stages = family.dp * inner, list(self.limits.zero)
-        if pins.zero is not None or stores_in_shards(layout):
-            stages = [3 if pins.zero is None else pins.zero]
-        elif replicas == 1 and not pins.shard_group:
+        replicas, stages = family.dp * inner, self.stages(family)
+        if replicas == 1 and not pins.shard_group:
             # With nothing to shard, FSDP still casts the weights in place of autocast.
             casts = self.estimator.train and not self.trainer and (sizes or family.pp > 1)
             stages = stages[:1] + [stage for stage in stages[1:] if stage == 3 and casts]
-        elif not self.estimator.train:
-            stages = [stage for stage in stages if stage in (0, 3)]
         if pins.shard_group:
             return [(stage, pins.shard_group) for stage in stages if stage or pins.zero == 0]
         in_node = self.cluster.node_size * inner // size_of(family.division)
@@ -239,6 +242,12 @@ class Space:
 def first_graph(estimator: Estimator, micro_batch: int | None, seq: int | None) -> Graph:
     """The one that every search starts with, of two replicas. It imports a symbolic model."""
     return estimator._profiler.planner(2 * (micro_batch or 1), seq).training.graph
+
+
+def weights_of(estimate: Estimate) -> int:
+    """The elements that a device computes with, however ZeRO stores them."""
+    parts = estimate._rates()._profile.parts
+    return sum([weight.elements for part in parts for weight in part.weights])
 
 
 def size_of(division: Division) -> int:
