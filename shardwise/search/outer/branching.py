@@ -57,6 +57,7 @@ class Branching:
         self._states: dict[tuple[Family, Zero], list[int]] = {}
         # Without a pipeline, no micro-batch is faster than a larger one that memory leaves free.
         self._roomy: dict[Family, int] = {}
+        self._outrun: set[tuple[Division, int]] = set()  # with pp: too slow for a layout to mend
         self._texts: set[tuple[Division, str]] = set()
         self._closest: tuple[Family, Estimate] | None = None
         self._least = inf  # the floor of the cheapest family
@@ -182,7 +183,8 @@ class Branching:
             return None
         floor = seconds / self._devices
         for family in families:
-            self._push(floor, partial(self._size, family))
+            if (division, family.pp) not in self._outrun:
+                self._push(floor, partial(self._size, family))
         self._least = min(self._least, floor)
         return floor, own
 
@@ -276,10 +278,13 @@ class Branching:
     def _improve_layouts(self) -> None:
         ranked = self._ranked() or list(filter(None, [self._closest]))
         chosen: dict[Division, Estimate] = {}
+        listed = {(f.division, f.pp) for f, e in ranked if e.step_seconds <= self._threshold()}
+        self._outrun = {(family.division, family.pp) for family, _ in ranked} - listed
         for family, estimate in ranked:
             is_near = estimate.step_seconds <= ranked[0][1].step_seconds * _WORTH_IMPROVING
-            if is_near and self._space.partials(family.division):
-                chosen.setdefault(family.division, estimate)
+            if is_near and family.division not in chosen and self._space.partials(family.division):
+                chosen[family.division] = estimate
+                self._outrun.discard((family.division, family.pp))
         for at, (division, estimate) in enumerate(list(chosen.items())[:_IMPROVED]):
             for layout in self._space.partials(division):
                 if self._is_late():

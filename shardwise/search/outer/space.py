@@ -191,7 +191,7 @@ class Space:
         if replicas == 1 and not pins.shard_group:
             # With nothing to shard, FSDP still casts the weights in place of autocast.
             casts = self.estimator.train and not self.trainer and (sizes or family.pp > 1)
-            stages = stages[:1] + [stage for stage in stages[1:] if stage == 3 and casts]
+            stages = stages[:1] + [stage for stage in stages[1:] if stage > 1 and casts]
         if pins.shard_group:
             return [(stage, pins.shard_group) for stage in stages if stage or pins.zero == 0]
         in_node = self.cluster.node_size * inner // size_of(family.division)
