@@ -1,7 +1,7 @@
 """Lower bounds on a candidate's time and memory, which spare most of them an estimate."""
 
-from collections import Counter
 from dataclasses import replace
+from itertools import takewhile
 from statistics import fmean
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from shardwise.search.outer.space import Family, Space, size_of, weights_of
 __all__: list[str] = []
 
 _GROWING = 0.9  # the share of the activations that surely grows with the micro-batch
+_ALIKE = 1.1  # layers whose times are within this factor
 
 
 class Pass(NamedTuple):
@@ -21,6 +22,8 @@ class Pass(NamedTuple):
 
     seconds: float
     in_layers: float
+    lightest: float  # layer, if all are alike and so are divided by their count; or else 0
+    after_layers: float
     weights: int  # their elements on a device
 
 
@@ -61,7 +64,11 @@ class Floors:
         space, own = self._space, self.pass_of(family, micro_batch, recompute)
         chunks = chunks or space.virtual_stages(family, micro_batch)[-1]
         count, stages = space.count(family, micro_batch), family.pp
-        return max(count * own.seconds, (count + (stages - 1) / chunks) * own.in_layers) / stages
+        busiest = own.in_layers / stages
+        if space.layers % (stages * chunks) == 0:  # the last stage has the output layers on top
+            busiest = max(busiest, own.lightest * space.layers / stages + own.after_layers)
+        bubble = (stages - 1) / chunks * own.in_layers / stages
+        return max(count * own.seconds / stages, count * busiest + bubble)
 
 
 def without_bubble(estimate: Estimate) -> float:
@@ -86,12 +93,18 @@ def least_memory(state: list[int], small: Estimate, micro_batch: int, count: int
 
 def _scaled(small: Estimate, micro_batch: int) -> Pass:
     rates, factor = small._rates(), micro_batch / (small.job.micro_batch or 1)
-    prices, seconds = Prices(small.trainer, rates._network, rates._compute), [0.0, 0.0]
-    for part, count in Counter(rates._profile.parts).items():
+    prices, parts = Prices(small.trainer, rates._network, rates._compute), rates._profile.parts
+    seconds = dict.fromkeys(parts, 0.0)
+    for part in seconds:
         for phase in part.forward, part.backward:
             items = tuple([_grown(item, factor) for item in phase.items])
-            seconds[part.is_layer] += count * prices.of(replace(phase, items=items)).seconds
-    return Pass(sum(seconds), seconds[True], weights_of(small))
+            seconds[part] += prices.of(replace(phase, items=items)).seconds
+    layers = [seconds[part] for part in parts if part.is_layer]
+    after = sum([seconds[part] for part in takewhile(lambda p: not p.is_layer, reversed(parts))])
+    is_even = len(layers) == small.stages[0].layers > 0 and max(layers) < _ALIKE * min(layers)
+    lightest, after = (min(layers), after) if is_even else (0.0, 0.0)
+    whole = sum([seconds[part] for part in parts])
+    return Pass(whole, sum(layers), lightest, after, weights_of(small))
 
 
 def _grown(item: Work | Exchange, factor: float) -> Work | Exchange:
