@@ -17,6 +17,7 @@ from torch.distributed.checkpoint.state_dict import (  # noqa: E402
 )
 
 from shardwise.torch import parallelize  # noqa: E402
+from shardwise.torch.tracing.state import State  # noqa: E402
 from tests.runtime.matrix import build  # noqa: E402
 from tests.runtime.ranks import assert_close, gradients, on_two_ranks, whole  # noqa: E402
 from tests.runtime.twins import TP  # noqa: E402
@@ -91,3 +92,13 @@ def test_adapters_can_be_turned_off():
             losses[-1]["off"] = module(**inputs).loss
     assert_close(*losses)
     assert_close(gradients(parallel), gradients(plain))
+
+
+def test_the_hubs_locks_and_progress_bars_are_no_state_of_a_model():
+    """They may change during a trace, and would then be taken for what the module stores."""
+    peft = pytest.importorskip("peft")
+    state = State({})
+    state.add(peft.LoraConfig(), "peft_config")
+    packages = {type(each).__module__.partition(".")[0] for each in state.objects}
+    assert "peft" in packages
+    assert not packages & {"_thread", "filelock", "weakref"}

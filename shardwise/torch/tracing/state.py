@@ -41,7 +41,9 @@ class ABSENT:
 
 CONTAINERS = dict, list, set, deque
 
-_LIBRARIES = sys.stdlib_module_names | {"numpy", "shardwise", "torch", "transformers"}
+# PEFT's code leads to these, whose state other threads and the garbage collector change.
+_PLUMBING = {"filelock", "huggingface_hub", "tqdm"}
+_LIBRARIES = sys.stdlib_module_names | {"numpy", "shardwise", "torch", "transformers"} | _PLUMBING
 _PLAIN = frozenset({type(None), bool, int, str, bytes, torch.dtype, torch.device, torch.Size})
 # No result depends on what is inside these, and they lead to half of the program.
 _SEALED = (
