@@ -1,5 +1,6 @@
 """Runs a function on local processes that talk over loopback."""
 
+import gc
 import multiprocessing
 import os
 import pickle
@@ -116,6 +117,7 @@ def _answers(ranks: dict[Connection, tuple[int, BaseProcess]]) -> list[Any]:
 def _serve(
     work: Callable[[], Any], rank: int, count: int, store: Path, timeout: float, pipe: Connection
 ) -> None:
+    gc.freeze()  # or each full collection walks the frameworks' objects, and copies their pages
     watcher = threading.Thread(target=_await_dismissal, args=[pipe], daemon=True)
     watcher.start()
     os.environ["GLOO_SOCKET_IFNAME"] = next(n for _, n in socket.if_nameindex() if n[:2] == "lo")
