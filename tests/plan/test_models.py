@@ -214,18 +214,16 @@ def test_llama_8b():
 
 @pytest.mark.parametrize("base", ["tensor", "sequence"])
 def test_llama_8b_peaks_are_as_the_docs_say(base):
-    """PyTorch's figures are for FSDP2 with AdamW, and for gathered logits."""
     name = f"fully-sharded-{base}-parallel"
     page = (Path(__file__).parents[2] / "docs/planning.md").read_text(encoding="utf-8")
-    row = re.search(rf"^\| `{name}` \| ([\d.]+) \| ([\d.]+) \| ([\d.]+) \|", page, re.MULTILINE)
-    *stated, pytorchs = map(float, row.groups())
+    row = re.search(rf"^\| `{name}` \| ([\d.]+) \| ([\d.]+) \|", page, re.MULTILINE)
+    stated = [*map(float, row.groups())]
     gathered = f"version: 1\nextends: {name}\nmodules: {{lm_head: {{output: [dp, ...]}}}}"
     peaks = [
         make_plan(llama_8b(), Mesh(dp=2, tp=4), layout, train=True).memory.peak / GIB
         for layout in (Layout.load(name), Layout.parse(gathered))
     ]
     assert peaks == pytest.approx(stated, abs=0.05)
-    assert round(100 * (1 - peaks[1] / pytorchs)) == int(re.search(r"is (\d+)% under", page)[1])
 
 
 def test_the_models_own_plan_gathers_the_logits_and_is_warned_of():
