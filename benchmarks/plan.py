@@ -75,7 +75,8 @@ def time_candidates(path, how):
     """
     from shardwise import Mesh, plan
 
-    dense = [name for name in plan.Layout.shipped() if "expert" not in name]
+    dense = [f"{s}{k}-parallel" for s in ("", "fully-sharded-") for k in ("tensor", "sequence")]
+    dense += ["data-parallel", "fully-sharded"]
     graph, layouts = plan.Graph.load(path), [plan.Layout.load(name) for name in dense]
     planner = plan.Planner(plan.TrainingGraph(graph)) if how == "evaluate" else None
 
