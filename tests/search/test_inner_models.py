@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.search_graphs import SLOW, shipped_estimates
+from benchmarks.search_graphs import H100, SLOW, TRAINERS, shipped_estimates
 from shardwise import Mesh
 from shardwise.cost import Estimator, Job
 from shardwise.plan import Layout, make_plan
@@ -25,3 +25,12 @@ def test_no_shipped_layout_is_faster_and_the_plan_computes_the_same(name):
     assert found.strays == ()
     if name not in ("dit", "unet"):  # NumPy's convolutions are too slow; the benchmark runs those
         assert_runs_as_on_one_device(make_plan(graph, mesh, Layout.parse(found.text), train=True))
+
+
+def test_a_step_that_the_host_bounds():
+    """With the batch on `tp`, the kernels are quicker, but only the weights' own time counts."""
+    estimator, where = Estimator(graph_of("vit")), (H100, Mesh(tp=8))
+    how = Job(zero=0), TRAINERS["megatron"]
+    by_hand = estimator.estimate(*where, Layout.load("tensor-parallel"), *how)
+    found = find_layout(estimator, *where, None, *how)
+    assert found.estimate.step_seconds <= by_hand.step_seconds * (1 + 1e-6)

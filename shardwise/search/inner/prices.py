@@ -26,6 +26,7 @@ from shardwise.search.inner.options import Choice, Option
 __all__: list[str] = []
 
 _HIDDEN = 0.05  # what work still counts for while something else bounds the step
+_PARTLY_HIDDEN = 0.25
 
 
 class Move(NamedTuple):
@@ -94,6 +95,8 @@ class Prices:
         launches = latencies / (estimate.cluster.device.kernel_latency or inf)
         if self._each * launches * self._trainer.launch_time > estimate.step_seconds / 2:
             yield Stress(_HIDDEN, _HIDDEN, is_host_bound=True)
+            # Kernels that are nearly free get repeated on every device, until they bound the step.
+            yield Stress(_PARTLY_HIDDEN, _PARTLY_HIDDEN, is_host_bound=True)
 
     def stress(self, stress: Stress) -> None:
         self._stress, self._phases = stress, (stress.forward, stress.backward)
