@@ -97,6 +97,11 @@ CALLS = {
         lambda x, y, z: (1 - x * y) / (2 + z**2) + F.silu(x),
     ),
     "activations": ([(7, 8), (8,)], activations),
+    "activations of one": ([(8, 8)], lambda x: activations(x, torch.ones(8))),
+    "activations in place": (
+        [(8, 8)],
+        lambda x: (F.relu6(x * 4, True), F.hardswish(x * 4, True), F.hardtanh_(x * 2)),
+    ),
     "where": ([(4, 4), (4,)], lambda x, y: torch.where(x > y, x, y).masked_fill(MASK, 2.0)),
     "casts": ([(8, 12), (12,)], lambda x, y: (x.double().to(y) + y.type_as(x)).contiguous()),
     "merged axes": ([(2, 4, 12)], lambda x: (x.view(-1, 12).tanh().view(x.shape), x.flatten())),

@@ -74,6 +74,8 @@ _ELEMENTWISE = frozenset(
     + _functions("__neg__ __invert__ __eq__ __ne__ __lt__ __le__ __gt__ __ge__ where")
     + _functions("float double half bfloat16 contiguous clone detach copy_ zero_ fill_")
 )
+# DTensor has no rule for their gradients.
+_ONLY_ON_SHARDS = frozenset(_functions("hardswish hardtanh hardtanh_ relu6"))
 # They ask what a tensor is, or belong to autograd, and read none of its elements.
 _QUESTIONS = (
     "__get__ __set__ __len__ __hash__ __dir__ __repr__ __format__ __deepcopy__ __reduce_ex__ size "
@@ -225,9 +227,10 @@ def _elementwise(
         return func(*new_args, **new_kwargs)
 
     layouts = placer.agreed(operands)
-    is_plain = not any(has_strides(placements_of(x)) for x in tensors)
+    is_known = func not in _ONLY_ON_SHARDS
+    is_plain = is_known and not any(has_strides(placements_of(x)) for x in tensors)
     if targets:
-        if layouts[0] != placements_of(tensors[0]):
+        if not is_known or layouts[0] != placements_of(tensors[0]):
             return NotImplemented
         return run(tensors[0], *[placer.placed(x, own) for x, own in zip(tensors[1:], layouts[1:])])
     if not is_plain or all(own == placer.replicated for own in layouts):
