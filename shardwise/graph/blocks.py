@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from shardwise.graph.nodes import Node, ValueRole
 from shardwise.graph.operation import TensorType
 
-__all__ = ["Block", "Instance", "NodeRole", "TrainingNode", "TrainingValue"]
+__all__: list[str] = []
 
 NodeRole = Literal[
     "forward",

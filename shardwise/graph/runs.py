@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from shardwise.graph.blocks import Block, Instance
 
-__all__ = ["Run", "sweep"]
+__all__: list[str] = []
 
 Data = TypeVar("Data", bound=Hashable)
 Found = TypeVar("Found", bound=Hashable)

@@ -10,7 +10,7 @@ from shardwise.plan.plan import Plan
 from shardwise.plan.saved_result import runnable
 from shardwise.plan.steps import Compute, Move, by_tensor, reads, writes
 
-__all__ = ["Backend", "Interpreter"]
+__all__: list[str] = []
 
 Tensor = TypeVar("Tensor")  # a backend's form of a plan's tensor: one shard, or all of them
 

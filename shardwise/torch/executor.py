@@ -16,7 +16,7 @@ from shardwise.plan.interpreter import Interpreter
 from shardwise.plan.steps import by_tensor, reads, writes
 from shardwise.spec import TensorSpec
 from shardwise.torch.communicator import Communicator
-from shardwise.torch.kernels import check_indices
+from shardwise.torch.kernels.table import check_indices
 from shardwise.torch.local_op import LocalOp, torch_dtype
 from shardwise.torch.noise import Noise
 from shardwise.torch.python_call import LiveCall, PythonCall, own_saved_tensors

@@ -23,6 +23,6 @@ from shardwise.torch.kernels import (  # noqa: F401
     slices,
     vision,
 )
-from shardwise.torch.kernels.table import check_indices, find_kernel, unsupported_option
+from shardwise.torch.kernels.table import find_kernel, unsupported_option
 
-__all__ = ["check_indices", "find_kernel", "unsupported_option"]
+__all__ = ["find_kernel", "unsupported_option"]
