@@ -8,6 +8,7 @@ import shutil
 import socket
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
@@ -136,7 +137,8 @@ def _serve(
         failure = RankFailure(f"rank {rank} failed with {type(error).__name__}: {summary(error)}")
         failure.add_note(traceback.format_exc())
         outcome = None, failure
-    pipe.send_bytes(pickle.dumps(outcome))
+    with suppress(ConnectionError):  # the parent is gone, and the watcher is cleaning up
+        pipe.send_bytes(pickle.dumps(outcome))
     watcher.join()  # to leave now would break the connections of ranks that are still at work
 
 
@@ -152,6 +154,7 @@ def _await_dismissal(pipe: Connection) -> None:
         pipe.recv_bytes()
     except (EOFError, ConnectionError):  # the parent is gone
         try:
+            time.sleep(_GRACE_SECONDS / 2)  # a dying process may close its pipes before its lock
             _remove_folders_of_killed_runs()
         finally:
             os._exit(1)
