@@ -5,7 +5,7 @@ Both go through `main`, as a user does, and stop it once its arguments are parse
 
 import argparse
 import io
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from unittest.mock import patch
 
 
@@ -59,8 +59,16 @@ def _values(action):
         return []
     if action.choices:
         return [str(next(iter(action.choices)))]
-    word = {int: "7", float: "7.5"}.get(action.type, action.dest)
+    word = {int: "7", float: "7.5"}.get(action.type) or _accepted(action)
     return [word, word + "2"] if action.nargs in ("*", "+") else [word]
+
+
+def _accepted(action):
+    for word in action.dest, "7", "0.25", "7s":
+        with suppress(argparse.ArgumentTypeError, ValueError):
+            (action.type or str)(word)
+            return word
+    raise ValueError(f"add a value that {action.dest} accepts")
 
 
 def _flag(flag, action, flags):
@@ -127,4 +135,6 @@ def _holds(options, words):
     if not isinstance(options, dict):
         return False
     lists = [value if isinstance(value, list) else [value] for value in options.values()]
-    return {*words} <= {str(item) for value in lists for item in value}
+    items = [item for value in lists for item in value]
+    numbers = [f"{item:g}{unit}" for item in items if type(item) is float for unit in ("", "s")]
+    return {*words} <= {*map(str, items), *numbers}
