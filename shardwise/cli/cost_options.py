@@ -165,6 +165,11 @@ def trainer_of(options: argparse.Namespace) -> Trainer:
     return Trainer.load(options.trainer or (target_of(target).trainer if target else "pytorch"))
 
 
+def uses_cache(options: argparse.Namespace) -> bool:
+    """An imported module may change the model's code, which the cache's key does not cover."""
+    return not options.no_cache and not options.imports
+
+
 def model_to_estimate(
     options: argparse.Namespace, registry: RegistryLike | None, cache: bool
 ) -> Graph | SymbolicModel:

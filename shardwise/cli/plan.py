@@ -15,6 +15,7 @@ from shardwise.cli.cost_options import (
     memory_of,
     model_to_estimate,
     trainer_of,
+    uses_cache,
 )
 from shardwise.cli.emitting import add_emit_option, saved_job, show_emitted
 from shardwise.cli.model_options import (
@@ -24,13 +25,14 @@ from shardwise.cli.model_options import (
     meshes_of,
     registry_of,
 )
+from shardwise.cli.outputs import destination, note
 from shardwise.cli.plan_output import Case, answer
 from shardwise.cli.progress import progress
 from shardwise.cost import Device, Estimator
 from shardwise.cost.report import chrome_trace
 from shardwise.emit import emit
 from shardwise.errors import ShardingError
-from shardwise.files import STANDARD_OUTPUT, FilePath, show, write_atomically
+from shardwise.files import show, write_atomically
 from shardwise.frontend.loading import (
     HF_LAYOUT,
     default_batch,
@@ -120,8 +122,7 @@ def run(options: argparse.Namespace) -> int:
     ]
     prints_a_file = _check_outputs([*chain(*files), options.save_graph], options)
 
-    # An imported module may change the model's code, which the cache's key does not cover.
-    cache = not options.no_cache and not options.imports
+    cache = uses_cache(options)
     cases: list[Case] = []
     if cluster and meshes:
         with progress(f"importing {options.model}"):
@@ -217,24 +218,24 @@ def _report_saved(options: argparse.Namespace, memory: int | None) -> int:
 
 def _save_graph(graph: Graph, name: str | None) -> None:
     if name:
-        graph.save(path := _destination(name))
-        _note("saved the graph", path)
+        graph.save(path := destination(name))
+        note("saved the graph", path)
 
 
 def _save(case: Case, json: str | None, html: str | None, trace: str | None = None) -> None:
     if trace and case.estimate:  # first, as it may be refused
         with progress("laying out the timeline"):
             events = chrome_trace(case.estimate)
-        write_atomically(path := _destination(trace), events)
-        _note("wrote the timeline", path)
+        write_atomically(path := destination(trace), events)
+        note("wrote the timeline", path)
     if json:
-        save_plan(case.plan, path := _destination(json), **case.figures())
-        _note("saved the plan", path)
+        save_plan(case.plan, path := destination(json), **case.figures())
+        note("saved the plan", path)
     if html:
         with progress("drawing the page"):
             page = case.page()
-        write_atomically(path := _destination(html), page)
-        _note("wrote the page", path)
+        write_atomically(path := destination(html), page)
+        note("wrote the page", path)
 
 
 def _check_outputs(files: list[str | None], options: argparse.Namespace) -> bool:
@@ -248,12 +249,3 @@ def _check_outputs(files: list[str | None], options: argparse.Namespace) -> bool
     written = [name for name in files if name != STANDARD_STREAM]
     check_destinations(written, [options.model, *options.layout])
     return printed > 0
-
-
-def _destination(path: str) -> FilePath:
-    return STANDARD_OUTPUT if path == STANDARD_STREAM else path
-
-
-def _note(what: str, path: FilePath) -> None:
-    if path is not STANDARD_OUTPUT:
-        print(printable(f"{what} to {os.fspath(path)}"), file=sys.stderr)

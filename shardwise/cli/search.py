@@ -10,22 +10,29 @@ from itertools import product
 from math import lcm
 
 from shardwise.cli.arguments import STANDARD_STREAM
-from shardwise.cli.cost_options import JOB_OPTIONS, cluster_of, job_of, model_to_estimate
+from shardwise.cli.cost_options import (
+    JOB_OPTIONS,
+    cluster_of,
+    job_of,
+    model_to_estimate,
+    uses_cache,
+)
 from shardwise.cli.emitting import show_emitted
 from shardwise.cli.model_options import meshes_of, registry_of
+from shardwise.cli.outputs import destination, note
 from shardwise.cli.plan_arguments import PlanArguments
 from shardwise.cli.progress import progress
 from shardwise.cli.search_options import add_arguments
 from shardwise.cost import Cluster, Device, Estimator, Trainer
 from shardwise.emit import Emitted, emit
 from shardwise.errors import ShardingError
-from shardwise.files import STANDARD_OUTPUT, FilePath, show, write_atomically
+from shardwise.files import show, write_atomically
 from shardwise.frontend.loading import HF_LAYOUT, layout_for
 from shardwise.graph import Graph
 from shardwise.mesh import Mesh
 from shardwise.plan import Layout
 from shardwise.plan.report.destinations import check_destinations
-from shardwise.plan.report.text import joined, printable
+from shardwise.plan.report.text import joined
 from shardwise.search import Candidate, SearchResult, html_report, search, text_report
 from shardwise.search.outer.search import checked_devices
 from shardwise.search.outer.space import USUAL_AXES, first_graph
@@ -80,12 +87,12 @@ def run(options: argparse.Namespace) -> int:
             if text
         ]
     if options.json:
-        save_results(path := _destination(options.json), results, command, options.tokens)
-        _note("saved the candidates", path)
+        save_results(path := destination(options.json), results, command, options.tokens)
+        note("saved the candidates", path)
     if options.html:
         page = html_report(results, tokens=options.tokens, command=command)
-        write_atomically(path := _destination(options.html), page)
-        _note("wrote the page", path)
+        write_atomically(path := destination(options.html), page)
+        note("wrote the page", path)
     report = "\n\n".join([*sections, commands_text(results, command)])
     if options.emit:
         print(report, file=sys.stderr)
@@ -111,8 +118,7 @@ def _clusters(options: argparse.Namespace, meshes: list[Mesh]) -> dict[Cluster, 
 
 
 def _imported(options: argparse.Namespace) -> tuple[Estimator, Graph]:
-    # An imported module may change the model's code, which the cache's key does not cover.
-    cache = not options.no_cache and not options.imports
+    cache = uses_cache(options)
     with progress(f"importing {options.model}"):
         model = model_to_estimate(options, registry_of(options), cache)
         estimator = Estimator(
@@ -172,13 +178,4 @@ def _save_layouts(results: Sequence[SearchResult], command: PlanArguments) -> No
     texts = {command.layout_file(c): c.layout_text for c in named if c and c.layout_text}
     for name, text in texts.items():
         write_atomically(name, text)
-        _note("wrote a layout", name)
-
-
-def _destination(path: str) -> FilePath:
-    return STANDARD_OUTPUT if path == STANDARD_STREAM else path
-
-
-def _note(what: str, path: FilePath) -> None:
-    if path is not STANDARD_OUTPUT:
-        print(printable(f"{what} to {os.fspath(path)}"), file=sys.stderr)
+        note("wrote a layout", name)

@@ -1,13 +1,14 @@
 """The dispatcher, `infer`, `ops` and `generate`, as a user types them."""
 
 import json
-import shlex
 import sys
+from functools import partial
 
 import pytest
 
 from shardwise import registry
 from shardwise.cli import main
+from tests.cli.in_process import run_line
 from tests.generator.project import SCALED, entry, python
 from tests.generator.test_emitted import RULES
 
@@ -19,17 +20,7 @@ def shardwise(capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(sys, "dont_write_bytecode", sys.dont_write_bytecode)
-
-    def run(line, status=0):
-        try:
-            found = main(shlex.split(line))
-        except SystemExit as stop:
-            found = stop.code
-        printed = capsys.readouterr()
-        assert found == status, printed
-        return printed.err if status == 2 else printed.out
-
-    return run
+    return partial(run_line, capsys)
 
 
 def test_infer(shardwise):

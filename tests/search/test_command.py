@@ -3,12 +3,13 @@
 import json
 import shlex
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from benchmarks.enumeration import Transformer
-from shardwise.cli import main
+from tests.cli.in_process import run_line
 
 pytest.importorskip("highspy")
 
@@ -20,17 +21,7 @@ def shardwise(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     Transformer(2).graph(batch=4).save("named.json")
     Transformer(2, is_named=False).graph(batch=1).save("nameless.json")
-
-    def run(line, status=0):
-        try:
-            found = main(shlex.split(line))
-        except SystemExit as stop:
-            found = stop.code
-        printed = capsys.readouterr()
-        assert found == status, printed
-        return printed.err if status == 2 else printed.out
-
-    return run
+    return partial(run_line, capsys)
 
 
 @pytest.mark.parametrize(

@@ -59,6 +59,13 @@ def _with_data_axes(problem: Problem) -> Iterator[Problem]:
     axes = [axis for axis in problem.stage_axes if sizes[axis] > 1]
     for count in range(0 if data_axes(partial) else len(axes), 0, -1):
         if {*named_axes(partial)}.isdisjoint(axes[:count]) and problem.may_divide(axes[:count]):
-            layout, added = copy(partial), Layout(inputs={"*": [axes[:count], ...]})._entries
-            layout._entries += tuple([entry._replace(may_be_overridden=True) for entry in added])
-            yield problem._replace(layout=layout)
+            batch = Layout(inputs={"*": [axes[:count], ...]})
+            yield problem._replace(layout=with_defaults(partial, batch))
+
+
+def with_defaults(partial: Layout, defaults: Layout) -> Layout:
+    """A copy with those annotations too, wherever its own do not override them."""
+    layout, added = copy(partial), defaults._entries
+    layout._entries += tuple([entry._replace(may_be_overridden=True) for entry in added])
+    layout._optional_axes |= defaults._optional_axes
+    return layout

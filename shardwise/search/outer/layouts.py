@@ -1,12 +1,12 @@
 """The layouts that a mesh's candidates start from."""
 
-from copy import copy
 from functools import cache
 from os import PathLike, fspath
 from typing import NamedTuple
 
 from shardwise.cost.profile.profiler import data_axes
 from shardwise.plan import Layout
+from shardwise.search.inner.search import with_defaults
 from shardwise.search.outer.limits import Limits
 
 __all__: list[str] = []
@@ -60,12 +60,7 @@ def data_layout(axes: frozenset[str]) -> Layout:
 
 def with_batch(partial: Layout) -> Layout:
     """With the batch on dp, unless it says where the inputs are."""
-    if data_axes(partial):
-        return partial
-    layout, added = copy(partial), data_layout(frozenset())
-    layout._entries += tuple([entry._replace(may_be_overridden=True) for entry in added._entries])
-    layout._optional_axes |= added._optional_axes
-    return layout
+    return partial if data_axes(partial) else with_defaults(partial, data_layout(frozenset()))
 
 
 @cache
